@@ -1,0 +1,95 @@
+import { existsSync } from "node:fs";
+import * as path from "node:path";
+import * as documents from "./documents";
+import type { Log } from "./log";
+import { type Result, run } from "./process";
+import { findPython } from "./python";
+import * as settings from "./settings";
+
+/** Keeps a command line within Windows' limit of 32,767 characters. */
+const IDS_PER_CALL = 200;
+
+export type HookCommand = "install" | "uninstall" | "doctor";
+/** What replaying an exported case must find: the loop, or nothing because the block was wrong. */
+export type Expectation = "catch" | "none";
+
+/** overloop's command line, with one method for each command the extension uses. */
+export class Cli {
+  private python: Promise<string> | undefined;
+
+  constructor(
+    private readonly extensionPath: string,
+    private readonly log: Log,
+  ) {}
+
+  /** Makes the next command look for Python again. */
+  forgetPython(): void {
+    this.python = undefined;
+  }
+
+  async stats(projects: readonly string[]): Promise<documents.Stats> {
+    return documents.parse(await this.report("stats", projects), documents.statsDocument, "stats");
+  }
+
+  async spills(projects: readonly string[]): Promise<documents.Spill[]> {
+    return documents.parse(await this.report("spills", projects), documents.spillsDocument, "spills").spills;
+  }
+
+  async incidents(projects: readonly string[]): Promise<documents.Incident[]> {
+    const output = await this.report("incidents", projects);
+    return documents.parse(output, documents.incidentsDocument, "incidents").incidents;
+  }
+
+  async deleteSpills(ids: readonly string[]): Promise<void> {
+    for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
+      await this.output(["spills", "delete", ...ids.slice(start, start + IDS_PER_CALL)]);
+    }
+  }
+
+  /** Returns how many spills were deleted, or would be. */
+  async pruneSpills({ all, dryRun }: { all: boolean; dryRun: boolean }): Promise<number> {
+    const flags = [...(all ? ["--all"] : []), ...(dryRun ? ["--dry-run"] : [])];
+    const output = await this.output(["spills", "prune", "--json", ...flags]);
+    return documents.parse(output, documents.deletedDocument, "spills prune").deleted.length;
+  }
+
+  showIncident(id: string): Promise<string> {
+    return this.output(["incidents", "show", id]);
+  }
+
+  /** Overwrites `file`: the save dialog has already asked. */
+  async exportIncident(id: string, expect: Expectation, file: string): Promise<void> {
+    await this.output(["incidents", "export", id, "--expect", expect, "-o", file, "--force"]);
+  }
+
+  /** The exit code is the caller's to report, since `doctor` exits 1 when it finds a fault. */
+  hookCommand(command: HookCommand): Promise<Result> {
+    return this.run([command]);
+  }
+
+  private report(command: string, projects: readonly string[]): Promise<string> {
+    return this.output([command, "--json", ...projects.flatMap((folder) => ["--project", folder])]);
+  }
+
+  private async output(args: readonly string[]): Promise<string> {
+    const { code, stdout, stderr } = await this.run(args);
+    if (code !== 0) {
+      throw new Error(`"overloop ${args.slice(0, 2).join(" ")}" exited with code ${code}: ${stderr.trim()}`);
+    }
+    if (stderr.trim()) this.log.warnOnce(stderr.trim());
+    return stdout;
+  }
+
+  private async run(args: readonly string[]): Promise<Result> {
+    const pyz = settings.pyzPath() ?? path.join(this.extensionPath, "dist", "overloop.pyz");
+    if (!existsSync(pyz)) throw new Error(`${pyz} does not exist; check the setting overloop.pyzPath`);
+    this.python ??= findPython(settings.pythonPath(), this.extensionPath);
+    try {
+      // Without UTF-8 mode, Python on Windows writes to a pipe in the local code page.
+      return await run({ file: await this.python, args: ["-I", "-X", "utf8", pyz] }, args, this.extensionPath);
+    } catch (error) {
+      this.forgetPython(); // It may have been installed, upgraded or removed by the next time.
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,64 @@
+/** Numbers, times and outside text, as the views show them. Times are Unix seconds. */
+
+export function grouped(count: number): string {
+  return count.toLocaleString("en-US");
+}
+
+export function plural(count: number, noun: string, digits = grouped): string {
+  return `${digits(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** 1234 as "1.2K". */
+export function compact(count: number): string {
+  return count.toLocaleString("en-US", { notation: "compact" });
+}
+
+export function size(bytes: number): string {
+  let value = bytes;
+  let unit = "B";
+  for (const larger of ["KB", "MB", "GB"]) {
+    if (value < 999.5) break;
+    value /= 1000;
+    unit = larger;
+  }
+  return `${value.toFixed(value < 9.95 && unit !== "B" ? 1 : 0)} ${unit}`;
+}
+
+export function age(time: number, now: Date): string {
+  const minutes = Math.floor((now.getTime() / 1000 - time) / 60);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  if (minutes < 24 * 60) return `${Math.floor(minutes / 60)} h ago`;
+  return `${plural(Math.floor(minutes / (24 * 60)), "day")} ago`;
+}
+
+export function moment(time: number): string {
+  return new Date(time * 1000).toLocaleString();
+}
+
+export function sameDay(a: Date, b: Date): boolean {
+  return a.toDateString() === b.toDateString();
+}
+
+export function day(date: Date, now: Date): string {
+  if (sameDay(date, now)) return "Today";
+  if (sameDay(date, new Date(now.getFullYear(), now.getMonth(), now.getDate() - 1))) return "Yesterday";
+  const year = date.getFullYear() === now.getFullYear() ? undefined : "numeric";
+  return date.toLocaleDateString(undefined, { weekday: "short", month: "short", day: "numeric", year });
+}
+
+/** One line of at most `limit` characters, with no control characters and none that reorder text. */
+export function oneLine(text: string, limit: number): string {
+  const characters = Array.from(text.replace(/[\s\p{Cc}\p{Bidi_Control}]+/gu, " ").trim());
+  return characters.length > limit ? `${characters.slice(0, limit - 1).join("")}…` : characters.join("");
+}
+
+/** Breaks `[label](target)` and `$(icon)` with a zero-width space, for places that would render them. */
+export function inert(text: string): string {
+  return text.replace(/([\]$])\(/g, "$1\u200b(");
+}
+
+/** A tab title that is one segment of a URI's path, with an ending that selects plain text. */
+export function tabName(text: string): string {
+  return `${inert(oneLine(text.replace(/[\\/]/g, " "), 40))}.txt`;
+}

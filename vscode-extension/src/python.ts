@@ -1,0 +1,47 @@
+import { messageOf } from "./log";
+import { type Program, run } from "./process";
+
+const OLDEST_MINOR = 9;
+const PROBE = "import sys; print('%d.%d' % sys.version_info[:2]); print(sys.executable)";
+const CANDIDATES: readonly Program[] = [
+  { file: "python3", args: [] },
+  { file: "python", args: [] },
+  { file: "py", args: ["-3"] },
+];
+
+export class NoPythonError extends Error {
+  constructor(reasons: readonly string[]) {
+    super(`no Python 3.${OLDEST_MINOR} or newer: ${reasons.join("; ")}`);
+  }
+}
+
+/** Returns the interpreter behind `program`, or throws the reason why it will not do. */
+async function probe(program: Program, cwd: string): Promise<string> {
+  const { code, stdout, stderr } = await run(program, ["-I", "-X", "utf8", "-c", PROBE], cwd);
+  const [, major, minor, executable] = /^(\d+)\.(\d+)\r?\n(.+)/m.exec(stdout) ?? [];
+  if (code !== 0 || !major || !minor || !executable) {
+    const complaint = stderr.trim().split(/\r?\n/)[0] || `exit code ${code}`;
+    throw new Error(`${program.file} did not answer as Python 3 (${complaint})`);
+  }
+  if (Number(major) !== 3 || Number(minor) < OLDEST_MINOR) {
+    throw new Error(`${program.file} is Python ${major}.${minor}`);
+  }
+  return executable;
+}
+
+/**
+ * Finds a Python. A configured one is the only one tried, and is run as given, since it may be a wrapper.
+ * A discovered one is run by its real path, which saves a version manager's shim on every refresh.
+ */
+export async function findPython(configured: string | undefined, cwd: string): Promise<string> {
+  const reasons: string[] = [];
+  for (const candidate of configured ? [{ file: configured, args: [] }] : CANDIDATES) {
+    try {
+      const executable = await probe(candidate, cwd);
+      return configured ?? executable;
+    } catch (error) {
+      reasons.push(messageOf(error));
+    }
+  }
+  throw new NoPythonError(reasons);
+}

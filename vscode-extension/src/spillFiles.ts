@@ -1,0 +1,68 @@
+import * as fs from "node:fs/promises";
+import * as vscode from "vscode";
+import type { Spill } from "./documents";
+import { tabName } from "./format";
+import type { Store } from "./store";
+
+const SCHEME = "overloop-spill";
+
+/** The id picks the spill; the path is only the tab's title. */
+export function spillUri(spill: Spill): vscode.Uri {
+  return vscode.Uri.from({ scheme: SCHEME, path: `/${tabName(spill.summary || spill.tool)}`, query: spill.id });
+}
+
+function refuse(): never {
+  throw vscode.FileSystemError.NoPermissions("Spills are read-only.");
+}
+
+/**
+ * Serves the spills that overloop listed, and no other file.
+ *
+ * As a file system it gives the size before the content, so the workbench can ask before it loads a huge spill.
+ */
+class SpillFiles implements vscode.FileSystemProvider {
+  /** A spill never changes once it is written. */
+  readonly onDidChangeFile = new vscode.EventEmitter<vscode.FileChangeEvent[]>().event;
+  readonly createDirectory = refuse;
+  readonly writeFile = refuse;
+  readonly delete = refuse;
+  readonly rename = refuse;
+
+  constructor(private readonly store: Store) {}
+
+  watch(): vscode.Disposable {
+    return vscode.Disposable.from();
+  }
+
+  readDirectory(): [] {
+    return [];
+  }
+
+  async stat(uri: vscode.Uri): Promise<vscode.FileStat> {
+    const { ctimeMs, mtimeMs, size } = await this.access(uri, (file) => fs.stat(file));
+    return { type: vscode.FileType.File, ctime: ctimeMs, mtime: mtimeMs, size };
+  }
+
+  readFile(uri: vscode.Uri): Promise<Uint8Array> {
+    return this.access(uri, (file) => fs.readFile(file));
+  }
+
+  private async access<T>(uri: vscode.Uri, action: (file: string) => Promise<T>): Promise<T> {
+    // A tab restored with the window asks before the first listing has come.
+    const snapshot = this.store.state.snapshot ?? (await this.store.settled()).snapshot;
+    const spill = snapshot?.spills.find(({ id }) => id === uri.query);
+    if (!spill) throw vscode.FileSystemError.FileNotFound(uri);
+    try {
+      return await action(spill.path);
+    } catch (error) {
+      throw (error as NodeJS.ErrnoException).code === "ENOENT" ? vscode.FileSystemError.FileNotFound(uri) : error;
+    }
+  }
+}
+
+export function registerSpillFiles(store: Store): vscode.Disposable {
+  return vscode.workspace.registerFileSystemProvider(SCHEME, new SpillFiles(store), {
+    isCaseSensitive: true,
+    isReadonly: new vscode.MarkdownString("A spill is a tool's saved output, and is read-only."),
+  });
+}
