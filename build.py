@@ -1,0 +1,142 @@
+#!/usr/bin/env python3
+"""Build and check overloop. It makes its own environment, in .tools/.
+
+    python3 build.py               dist/overloop.pyz
+    python3 build.py vsix          dist/overloop-<version>.vsix, with the .pyz inside
+    python3 build.py test [ARGS]   the tests; ARGS go to pytest
+    python3 build.py lint          ruff and mypy; eslint and tsc
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from overloop import MODULES, __version__
+
+ROOT = Path(__file__).resolve().parent
+DIST, TOOLS, EXTENSION = ROOT / "dist", ROOT / ".tools", ROOT / "vscode-extension"
+
+# Exact, since shiv's own code is part of the .pyz.
+BUILD_PACKAGES = ["shiv==1.0.8"]
+TEST_PACKAGES = ["pytest>=8.4,<10", "pytest-xdist>=3.8,<4", "hypothesis>=6.130,<7"]
+LINT_PACKAGES = ["ruff==0.17.8", "mypy==2.5.0"]
+MODEL_PACKAGES = ["onnxruntime", "tokenizers", "huggingface_hub"]
+CLIENT = "@anthropic-ai/claude-code@2.1.358"
+
+
+def run(*command: str | Path, cwd: Path = ROOT) -> None:
+    """Run a program, found on PATH as Windows needs it to be."""
+    program = shutil.which(str(command[0]))
+    if not program:
+        raise FileNotFoundError(f"{command[0]} is not installed")
+    subprocess.run([program, *map(str, command[1:])], cwd=cwd, check=True)
+
+
+def once(stamp: Path, wanted: str, action: Callable[[], None]) -> None:
+    """Do a step of the set-up unless it has been done for just this."""
+    if not stamp.exists() or stamp.read_text(encoding="utf-8") != wanted:
+        action()
+        stamp.write_text(wanted, encoding="utf-8")
+
+
+def environment(name: str, packages: list[str]) -> Path:
+    """Return the interpreter of a virtual environment that has the packages."""
+    folder = TOOLS / "{}-{}.{}".format(name, *sys.version_info)
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+    def create() -> None:
+        run(sys.executable, "-m", "venv", "--clear", folder)
+        run(python, "-m", "pip", "install", "--quiet", *packages)
+
+    once(folder / "made-for", f"{sys.base_prefix} {packages}", create)
+    return python
+
+
+def pyz() -> None:
+    """Pack the modules with shiv. The same sources give the same bytes, whatever their dates, modes or line ends."""
+    python = environment("build", BUILD_PACKAGES)
+    DIST.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as staging:
+        for name in MODULES:
+            Path(staging, name).write_bytes((ROOT / name).read_bytes().replace(b"\r\n", b"\n"))
+            Path(staging, name).chmod(0o644)
+        run(python, "-m", "shiv", "--reproducible", "--site-packages", staging, "--entry-point", "overloop:main",
+            "--python", "/usr/bin/env python3", "--output-file", DIST / "overloop.pyz")  # fmt: skip
+    print(f"Built {DIST / 'overloop.pyz'}")
+
+
+def node_modules() -> None:
+    """Install the extension's toolchain."""
+    lock = (EXTENSION / "package-lock.json").read_text(encoding="utf-8")
+    once(EXTENSION / "node_modules" / ".made-for", lock, lambda: run("npm", "ci", cwd=EXTENSION))
+
+
+def vsix() -> None:
+    """Package the extension."""
+    pyz()
+    node_modules()
+    (EXTENSION / "dist").mkdir(exist_ok=True)
+    shutil.copyfile(DIST / "overloop.pyz", EXTENSION / "dist" / "overloop.pyz")
+    shutil.copyfile(ROOT / "LICENSE", EXTENSION / "LICENSE")
+    run("npm", "run", "package", "--", "--out", DIST / f"overloop-{__version__}.vsix", cwd=EXTENSION)
+
+
+def client() -> None:
+    """Install the Claude Code that the tests drive."""
+    folder = TOOLS / "client"
+    install = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", str(folder), CLIENT]
+    once(folder / "made-for", CLIENT, lambda: run(*install))
+
+
+def model() -> None:
+    """Install the `semantic` extra and the real model."""
+    python, folder = environment("model", MODEL_PACKAGES), TOOLS / "model-home"
+    env = {**os.environ, "OVERLOOP_HOME": str(folder)}
+    if not (folder / "model" / "tokenizer.json").exists():
+        subprocess.run([str(python), str(ROOT / "overloop.py"), "download-model"], env=env, check=True)
+
+
+def test(arguments: list[str]) -> None:
+    """Set up what this machine can have, and run the tests. Those that lack something skip and say so."""
+    pyz()
+    if sys.platform == "linux":  # The client and the workbench run in a network namespace.
+        for step in (client, model, vsix):
+            try:
+                step()
+            except (OSError, subprocess.CalledProcessError) as error:
+                print(f"build.py: no {step.__name__} for the tests: {error}", file=sys.stderr)
+    run(environment("test", TEST_PACKAGES), "-m", "pytest", "-n", "auto", *arguments)
+
+
+def lint() -> None:
+    """Run the static checks."""
+    python = environment("lint", LINT_PACKAGES)
+    run(python, "-m", "ruff", "check", ".")
+    run(python, "-m", "mypy")
+    node_modules()
+    run("npm", "run", "lint", cwd=EXTENSION)
+
+
+def main(arguments: list[str]) -> int:
+    """Run the target that the arguments name."""
+    targets = {"pyz": pyz, "vsix": vsix, "lint": lint, "test": lambda: test(arguments[1:])}
+    name = arguments[0] if arguments else "pyz"
+    if name not in targets or (arguments[1:] and name != "test"):
+        print(__doc__)
+        return 0 if name in ("-h", "--help") else 2
+    try:
+        targets[name]()
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"build.py: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,131 @@
+"""overloop's optional embedding model: the `similar` rule on sentence embeddings, in an async hook of its own.
+
+It needs the `semantic` extra. It only ever warns, and only `overloop download-model` uses the network.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from functools import lru_cache
+
+import overloop
+from overloop import OverloopError, field
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from typing import Any
+
+    from overloop import Config, Json, Judge, Step, Verdict
+
+REPOSITORY, FILES = "Xenova/all-MiniLM-L6-v2", ("onnx/model.onnx", "tokenizer.json")
+MAX_TOKENS = 256  # The length that this model was trained on.
+RECORD_WAIT = 3.0  # Seconds to wait for the main hook, which runs beside this one, to record the batch.
+NO_EXTRA = 'the `semantic` extra is missing (in a clone: pip install ".[semantic]")'
+
+
+class Model:
+    """A sentence-embedding model in ONNX form."""
+
+    def __init__(self, folder: str) -> None:
+        try:
+            import onnxruntime
+            import tokenizers
+        except ImportError:
+            raise OverloopError(NO_EXTRA) from None
+        paths = (os.path.join(folder, name) for name in ("model.onnx", FILES[0]))
+        if not (weights := next(filter(os.path.isfile, paths), None)):
+            raise OverloopError(f"there is no model.onnx in {folder}; `overloop download-model` fetches one")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3  # The cores belong to the user's work.
+        try:
+            self.tokenizer = tokenizers.Tokenizer.from_file(os.path.join(folder, "tokenizer.json"))
+            self.session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # Neither library has a common base for its errors.
+            raise OverloopError(f"the model in {folder} could not be loaded: {error}") from None
+        self.tokenizer.enable_truncation(MAX_TOKENS)
+        self.tokenizer.no_padding()
+        self.embed = lru_cache(maxsize=256)(self.embedding)
+
+    def embedding(self, text: str) -> Any:
+        """Return the mean of a text's token vectors, at unit length."""
+        import numpy
+
+        tokens = self.tokenizer.encode(overloop.encode(text).decode())
+        given = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
+        inputs = {item.name: numpy.array([given[item.name]], numpy.int64) for item in self.session.get_inputs()}
+        vector = self.session.run(None, inputs)[0][0].mean(axis=0)
+        return vector / numpy.linalg.norm(vector)
+
+    def likeness(self, first: str, second: str) -> float:
+        """Return the cosine of two texts. What the hashed vectors find still counts, as it does in the main hook."""
+        hashed = overloop.hashed_likeness(first, second)
+        return hashed if hashed == 1 else max(hashed, float(self.embed(first) @ self.embed(second)))
+
+
+@lru_cache(maxsize=1)
+def load(folder: str) -> Model:
+    """Load a model once."""
+    return Model(folder)
+
+
+def recorded_steps(event: Json) -> list[Step]:
+    """Return the agent's history up to the end of this batch, once the main hook has recorded it."""
+    calls = field(event, "tool_calls", list)
+    ids = [overloop.digest(field(call, "tool_use_id")) for call in calls]
+    deadline = time.monotonic() + RECORD_WAIT
+    while calls and time.monotonic() < deadline:
+        line = overloop.load_state(event["session_id"]).get(overloop.state_key(field(event, "agent_id")), b"{}")
+        steps = overloop.loads(line.decode()).get("steps", [])
+        if any(step.get("id") == ids[0] and "PostToolBatch" in step["said"] for step in steps):
+            return list(steps[: max(index for index, step in enumerate(steps) if step.get("id") in ids) + 1])
+        time.sleep(0.02)
+    return []
+
+
+def review(event: Json) -> list[Verdict]:
+    """Apply the `similar` rule with the model. It is loaded only if all else that the rule needs holds."""
+    config = overloop.load_config()[0]
+    steps = recorded_steps(event) if config["similarity"] == "model" else []
+    if not steps or steps[-1]["status"] == "refused" or overloop.guard_similar(config, steps, overloop.hashed_likeness):
+        return []
+    try:
+        found = overloop.guard_similar(config, steps, lambda a, b: load(overloop.model_folder(config)).likeness(a, b))
+    except OverloopError as error:
+        overloop.log_error(f"{error}; using hashed vectors")
+        return []
+
+    def decide(judge: Judge) -> list[Verdict]:
+        same_run = any(step.get("id") == steps[-1]["id"] for step in judge.steps)
+        return judge.decide(found, steps[-1]) if same_run and judge.watches(steps[-1]) else []
+
+    world = overloop.World(event["session_id"], overloop.project_of(event))
+    return overloop.in_session(config, event, world, decide) if found else []
+
+
+def hook(lib: str = "") -> None:
+    """Answer one PostToolBatch event from stdin and exit."""
+    overloop.hook(lib, review)
+
+
+def download(args: Namespace, config: Config) -> int:
+    """Fetch the default model into the data folder."""
+    import tempfile
+
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise OverloopError(NO_EXTRA) from None
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in FILES:
+            try:
+                fetched = hf_hub_download(REPOSITORY, name, local_dir=scratch)
+            except Exception as error:  # The library passes on those of whichever HTTP client it uses.
+                raise OverloopError(f"could not fetch {name} of {REPOSITORY}: {error}") from None
+            with open(fetched, "rb") as file:
+                overloop.write_file(overloop.home("model", os.path.basename(name)), [file.read()])
+    load(overloop.home("model"))
+    overloop.say(f"Saved {REPOSITORY} in {overloop.home('model')}",
+                 'To use it, set "similarity": "model" and run `overloop install` from this environment.')  # fmt: skip
+    return 0
