@@ -125,6 +125,7 @@ def lint() -> None:
 
 def main(arguments: list[str]) -> int:
     """Run the target that the arguments name."""
+    targets: dict[str, Callable[[], None]]
     targets = {"pyz": pyz, "vsix": vsix, "lint": lint, "test": lambda: test(arguments[1:])}
     name = arguments[0] if arguments else "pyz"
     if name not in targets or (arguments[1:] and name != "test"):

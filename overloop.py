@@ -6,10 +6,10 @@
     guard   rule        evidence                                              response
     ------  ----------  ----------------------------------------------------  -------------------
     loop    repeat      third attempt, same result, no progress between       block
-            cycle       two equal laps of calls and results, and a third      block
+            cycle       a third lap of the same calls with the same results   block
             same-error  one failure over differing attempts                   warn
                         the eighth identical rejection of an edit             halt
-            similar     steps in a row, near-equal in action and result       warn
+            similar     calls near-equal in both action and result            warn
             thrash      the same reads after each of three compactions        tell the person
     dedup   read        these lines were delivered and the file is unchanged  block once
             fetch       the same WebFetch within the client's cache time      block once
@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
     Json = dict[str, Any]
-    Config = Step = Verdict = Json
+    Config = Json
+    Step = Json
+    Verdict = Json
     Check = tuple[str, str, str, str]  # name, "ok" | "note" | "fault", what was found, how to mend it
 
 __version__ = "0.1.0"
@@ -454,9 +456,12 @@ def split_shell(command: str) -> list[list[str]]:
     """Split a shell line roughly into commands, each a list of words whose first is the separator before it."""
     for harmless in ("2>&1", ">&2", "2>/dev/null", "2> /dev/null", "&>/dev/null", ">/dev/null", "> /dev/null", "\\\n"):
         command = command.replace(harmless, " ")
-    commands, quote, escaped = [[";", ""]], "", False
+    commands, quote, escaped, comment = [[";", ""]], "", False, False
     for char in command.replace("||", ";"):
         words = commands[-1]
+        comment = char != "\n" and (comment or (char == "#" and not quote and not words[-1]))
+        if comment:
+            continue
         if escaped or (char == "\\" and quote != "'"):
             words[-1], escaped = words[-1] + char, not escaped
         elif char in "'\"" and quote in ("", char):
@@ -586,23 +591,26 @@ REFUSAL_MARKS = (*PERSON_MARKS, "hook error: ", " approval", "requested permissi
                  "Permission for this", "Sibling tool call", "Cancelled: parallel")  # fmt: skip
 
 TIME_UNITS = {"ns", "us", "µs", "ms", "s", "sec", "secs", "second", "seconds", "m", "min", "minutes", "h", "ms/step"}
+ID_LABELS = {"pid", "goroutine", "request-id", "request_id", "seed"}
+TEMPORARY_NAMES = ("tmp", "pip-", "pytest-", "go-build")
+MASKED = "#"
 BREAKS = str.maketrans({char: f"\0{char}\0" for char in " \t\n\x1b\"'()[]{}<>,;=|@#/\\"})
+NO_DIGITS = str.maketrans("", "", "0123456789")
 DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)
 
 
 def is_volatile(word: str, before: str, after: str) -> bool:
-    """Tell whether a word that has a digit is a time, duration, rate, address or generated id."""
+    """Tell whether a word is a time, duration, rate, address or generated id, given the words around it."""
     shape = word.translate(DIGITS_AS_ZERO).strip(".:").lower()
-    unit, bare = shape.lstrip("0.~+"), shape.rpartition("_")[2].replace("-", "")
-    return (
-        shape.startswith(("0x", "0000-00-00", "00:00:0", "0:00:0", "localhost:00000", "000.0.0.0:00000"))
-        or shape == "00:00"
-        or (shape[:1] == "0" and (unit or after.lower().rstrip(".")) in TIME_UNITS)
-        or (shape[:1] == "0" and shape.endswith("s") and not shape.strip("0.hms"))
-        or (shape[:1] == "0" and after.endswith("/s"))
-        or (len(bare) >= 8 and not bare.strip("0abcdef") and (bool(bare.strip("0")) or len(bare) >= 10))
-        or before.lower().rstrip(":") in ("pid", "goroutine", "id", "request-id", "request_id", "seed")
-    )
+    if "0" not in shape:
+        return False
+    unit, bare = shape.lstrip("0.~+") or after.lower().rstrip(".,;)]"), shape.rpartition("_")[2].replace("-", "")
+    is_time = shape == "00:00" or any(form in shape for form in ("0:00:00", "00-00-00"))
+    is_duration = shape[0] in "0~+" and (unit in TIME_UNITS or not shape.strip("0.hms") and shape[-1] == "s")
+    is_rate = shape[0] == "0" and after.rstrip(".,;)]").endswith("/s")
+    is_address = shape.startswith(("0x", "localhost:00000", "000.0.0.0:00000"))
+    is_id = len(bare) >= (8 if bare.strip("0") else 10) and not bare.strip("0abcdef")
+    return is_time or is_duration or is_rate or is_address or is_id or before.lower().rstrip(":") in ID_LABELS
 
 
 def mask_line(line: str) -> str:
@@ -611,14 +619,12 @@ def mask_line(line: str) -> str:
     before, in_temp = "", False
     for index, word in enumerate(pieces):
         if len(word) > 1 or word.isdigit():
-            generated = in_temp and (word.startswith(("tmp", "pip-", "pytest-", "go-build")) or word[-6:].isdigit())
-            in_temp = in_temp or word in ("tmp", "Temp", "folders")
-            after = "".join(pieces[index + 1 : index + 5]).split()[:1] or [""]
-            if generated or (word != word.translate(DIGITS_AS_ZERO) or "0" in word) and is_volatile(
-                word, before, after[0].rstrip(",;)]")
-            ):
-                pieces[index] = "#"
-            before = word
+            after = "".join(pieces[index + 1 : index + 6]).split() or [""]
+            temporary = in_temp and (word.startswith(TEMPORARY_NAMES) or word[-6:].isdigit())
+            milliseconds = len(word) == 3 and pieces[index - 2 : index] == [MASKED, ","]
+            if temporary or milliseconds or is_volatile(word, before, after[0]):
+                pieces[index] = MASKED
+            before, in_temp = word, in_temp or word in ("tmp", "Temp", "folders")
     return "".join(pieces)
 
 
@@ -684,8 +690,9 @@ PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bar
 PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
 ACKNOWLEDGEMENT_CHARS = 200
 IGNORED_BLOCKS = 3
-SAME_ERRORS, SAME_ERROR_WINDOW = 4, 20
-REJECTIONS_WARN, REJECTIONS_HALT = 3, 8
+SAME_ERRORS, SAME_ERROR_WINDOW = 4, 24  # Model messages that met one failure, among this many calls.
+REJECTIONS_WARN, REJECTIONS_HALT = 3, 8  # Of one kind. If each is turned down differently, five bring a warning.
+VARIED_REJECTIONS = 5
 SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
 THRASH_COMPACTIONS = 3
 
@@ -734,15 +741,35 @@ def calls_since(steps: list[Step], ends: Callable[[Step], Any]) -> list[Step]:
     return calls[::-1]
 
 
+def messages(steps: list[Step]) -> int:
+    """Count the model messages that made these calls. Within one, the model could not learn from a result."""
+    return len({step["turn"] for step in steps})
+
+
+def is_rejected(step: Step) -> bool:
+    """Tell whether a call was turned down as it stood, and so did nothing. An edit is all or nothing."""
+    return bool(step["status"] == "rejected" or (step["status"] == "failed" and step["kind"] == "edit"))
+
+
 def is_change(step: Step) -> bool:
     """Tell whether a step may have changed something, or found a file changed. It counts from its start."""
-    return not step["call"] or step.get("news") or (step["kind"] in ("act", "edit") and step["status"] != "rejected")
+    return not step["call"] or step.get("news") or (step["kind"] in ("act", "edit") and not is_rejected(step))
 
 
 def is_acknowledgement(step: Step) -> bool:
     """Tell whether an action succeeded while saying next to nothing about its effect."""
     quiet = step["status"] == "ok" and step["size"] <= ACKNOWLEDGEMENT_CHARS and "[…" not in step["text"]
     return quiet and step["kind"] in ("act", "edit")
+
+
+def is_silent(step: Step) -> bool:
+    """Tell whether a command failed with nothing to show but its exit code, as a search with no match may."""
+    return bool(step["text"].startswith("Exit code ") and "\n" not in step["text"].strip())
+
+
+def is_failed_action(step: Step) -> bool:
+    """Tell whether an action failed. In a cycle, that shows what the quiet steps around it have not achieved."""
+    return bool(step["kind"] == "act" and step["status"] == "failed")
 
 
 def is_progress(earlier: Step, step: Step) -> bool:
@@ -794,6 +821,22 @@ def cycled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], l
     return [], []
 
 
+def circled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], list[Step]]:
+    """Return this call's attempts in a cycle of no fixed order: among variants that all gave one telling result."""
+    calls = calls_since(steps, lambda earlier: not earlier["call"])[-config["loop_window"] :]
+    last = next((earlier for earlier in reversed(calls) if earlier["call"] == step["call"]), step)
+    if step["kind"] != "act" or not last["status"] or is_acknowledgement(last) or is_silent(last):
+        return [], []
+
+    def is_variant(earlier: Step) -> bool:
+        return bool(earlier["tool"] == step["tool"] and earlier.get("result") == last["result"])
+
+    span = calls_since(calls, lambda earlier: is_change(earlier) and not is_variant(earlier))
+    attempts = [earlier for earlier in span if earlier["call"] == step["call"]]
+    enough = len(attempts) >= max(2, config["loop_threshold"] - 1)
+    return (attempts, span) if enough and messages(list(filter(is_variant, span))) >= SAME_ERRORS else ([], [])
+
+
 def waited(span: list[Step]) -> bool:
     """Tell whether a stretch of calls sleeps, polls or is spaced out in time."""
     return any(step["waits"] for step in span) or any(b["time"] - a["time"] >= PAUSE for a, b in zip(span, span[1:]))
@@ -802,8 +845,9 @@ def waited(span: list[Step]) -> bool:
 def loop_evidence(config: Config, steps: list[Step], step: Step) -> Json:
     """Find what a call repeats. `streak` and `since` go on from step to step, to outlast the bounded history."""
     rule, (attempts, span) = "repeat", repeated(config, steps, step)
-    if len(attempts) < config["loop_threshold"] - 1 and (cycle := cycled(config, steps, step))[0]:
-        rule, (attempts, span) = "cycle", cycle
+    for find in (cycled, circled):
+        if len(attempts) < config["loop_threshold"] - 1 and (cycle := find(config, steps, step))[0]:
+            rule, (attempts, span) = "cycle", cycle
     streak, since = len(attempts), (attempts or [step])[0]["time"]
     if streak > 1:
         streak, since = max(streak, attempts[-1].get("streak", 0) + 1), min(since, attempts[-1].get("since", since))
@@ -817,7 +861,7 @@ def loop_action(config: Config, step: Step, evidence: Json) -> str:
         return ""
     waiting = waited([*span, step])
     lap = attempts if evidence["rule"] == "repeat" else [earlier for earlier in span if earlier["kind"] != "edit"]
-    if not waiting and not any(map(is_acknowledgement, lap)):
+    if not waiting and (not any(map(is_acknowledgement, lap)) or any(map(is_failed_action, lap))):
         recent = [earlier for earlier in span[-max(config["loop_window"], needed) :] if earlier["call"] == step["call"]]
         return "deny" if evidence["rule"] == "cycle" or len(recent) >= needed else ""
     may_yet_end = waiting and attempts[-1]["status"] != "failed" and step["time"] - evidence["since"] < HOUR
@@ -833,9 +877,9 @@ def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
     rule, last, span, count = evidence["rule"], evidence["attempts"][-1], evidence["span"], evidence["streak"]
     failed, times = last["status"] in ("failed", "rejected"), "once" if count == 1 else f"{count} times"
     if rule == "cycle":
-        lap = span[-len(span) // len(evidence["attempts"]) :]
-        summary = f"{describe(step)} starts the same {len(lap)} calls again, after {count} laps with the same results."
-        last = next((earlier for earlier in lap if earlier["status"] == "failed"), last)
+        summary = (f"{describe(step)} starts another lap: the same {len({earlier['call'] for earlier in span})} calls "
+                   f"have gone round {times} with unchanged results.")  # fmt: skip
+        last = next((earlier for earlier in reversed(span) if earlier["status"] == "failed"), last)
     else:
         result = "failed the same way" if failed else "given the same result" if last["status"] else "been called"
         summary = f"{describe(step)} has already {result} {times}, with nothing changed in between."
@@ -850,57 +894,62 @@ def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
 
 def ignored_blocks(steps: list[Step], step: Step) -> int:
     """Count the model messages in which this call was blocked since the agent last did something new."""
-    messages = set()
+    blocked = []
     for earlier in reversed(steps):
         if earlier["status"] == "refused":
             if earlier["call"] == step["call"] and earlier.get("blocked") == "loop":
-                messages.add(earlier["turn"])
+                blocked.append(earlier)
         elif is_progress(earlier, step) and earlier.get("fresh", True):
             break
-    return len(messages - {step["turn"]})
+    return messages([*blocked, step]) - 1
 
 
 def error_of(step: Step) -> str:
-    """Return what names a step's failure whatever the attempt was, or nothing if it did not fail."""
-    if step["status"] == "rejected":
-        return f"{step['tool']} {step['path'] or step['text']}"
+    """Return a fingerprint of a step's failure that holds over differing attempts, or nothing if it did not fail."""
+    if is_rejected(step):
+        return digest(f"{step['tool']} {step['path'] or step['text']}")
     # A pipe into `tail` hides the exit code, but not a traceback.
-    crashed = step["kind"] == "act" and "Traceback (most recent call last)" in step.get("text", "")
+    crashed = step["kind"] == "act" and "Traceback (most recent call last)" in step["text"]
     if step["status"] != "failed" and not crashed:
         return ""
-    lines = error_lines(step["text"]) or step["text"].strip().splitlines()[-2:]
-    return mask("\n".join(lines))
+    if is_silent(step):
+        return str(step["call"])
+    # The last lines tell where it failed, and one error in ever new places is progress. Edits shift line numbers.
+    ending = step["text"].strip().rpartition("\n…\n")[2].splitlines()[-4:]
+    words = mask("\n".join([*error_lines(step["text"]), *ending])).split()
+    return digest(" ".join(word if word.rstrip("%,").isdigit() and before != "line" else word.translate(NO_DIGITS)
+                           for before, word in zip(["", *words], words)))  # fmt: skip
 
 
 def guard_rejections(steps: list[Step]) -> Verdict | None:
     """The `same-error` rule for calls that the client rejects before any hook could block them."""
     step = steps[-1]
-    rejected = [earlier for earlier in calls_since(steps, is_change) if earlier.get("error") == step["error"]]
-    identical = len({earlier["turn"] for earlier in rejected if earlier["result"] == step["result"]})
-    count = len({earlier["turn"] for earlier in rejected})
-    if identical < REJECTIONS_WARN and count < SAME_ERRORS:
+    calls = calls_since(steps, lambda earlier: is_change(earlier) and earlier["kind"] != "prompt")
+    rejected = [earlier for earlier in calls if earlier.get("error") == step["error"]]
+    identical = [earlier for earlier in rejected if earlier["result"] == step["result"]]
+    if messages(identical) < REJECTIONS_WARN and messages(rejected) < VARIED_REJECTIONS:
         return None
-    summary = f'{describe(step)} has been rejected {count} times: "{key_line(step)}".'
-    action = "halt" if identical >= REJECTIONS_HALT else "warn"
+    unprompted = [earlier for earlier in calls_since(steps, is_change) if earlier in identical]
+    action = "halt" if messages(unprompted) >= REJECTIONS_HALT else "warn"
+    summary = f'{describe(step)} has been rejected {len(rejected)} times: "{key_line(step)}".'
     return verdict("loop", "same-error", action, summary, ADVICE["rejected"], first=rejected[0]["number"])
 
 
 def guard_same_error(steps: list[Step]) -> Verdict | None:
-    """The `same-error` rule: the last step's failure keeps coming back, and the call never gets past it."""
+    """The `same-error` rule: the last step's failure keeps coming back, and no attempt gets past it."""
     step = steps[-1]
     if not step.get("error"):
         return None
-    if step["status"] == "rejected":
+    if is_rejected(step):
         return guard_rejections(steps)
     calls = calls_since(steps, lambda earlier: earlier["kind"] == "answer")[-SAME_ERROR_WINDOW:]
     failing = {earlier["call"] for earlier in calls if earlier.get("error") == step["error"]}
     calls = calls_since(calls, lambda earlier: earlier["call"] in failing and not earlier.get("error"))
     same = [earlier for earlier in calls if earlier.get("error") == step["error"]]
-    count = len({earlier["turn"] for earlier in same})
-    polling = len(failing) == 1 and not any(is_progress(earlier, step) for earlier in calls[calls.index(same[0]) :])
-    if count < (PATIENT_WARN if step["waits"] or polling else SAME_ERRORS):
+    retried = len(failing) > 1 or any(is_progress(earlier, step) for earlier in calls[calls.index(same[0]) :])
+    if messages(same) < (SAME_ERRORS if retried and not step["waits"] else PATIENT_WARN):  # Else it may be polling.
         return None
-    summary = f'The same failure has come back {count} times, last from {describe(step)}: "{key_line(step)}".'
+    summary = f'The same failure has come back {len(same)} times, last from {describe(step)}: "{key_line(step)}".'
     return verdict("loop", "same-error", "warn", summary, ADVICE["error"], first=same[0]["number"])
 
 
@@ -925,26 +974,37 @@ def action_text(step: Step) -> str:
     return " ".join(word for before, word in zip(["", *words], words) if before != "sleep")
 
 
-def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, str], float]) -> Verdict | None:
-    """The `similar` rule: the last steps are each near-equal to the one before, in action and in result."""
-    calls = calls_since(steps, lambda earlier: earlier["kind"] == "answer" or not earlier["status"])
-    if config["similarity"] == "off" or not calls or calls[-1]["number"] < SHORT_RUN:
-        return None
-    last, count = calls[-1], config["similarity_steps"]
+def similar_span(config: Config, steps: list[Step]) -> list[Step]:
+    """Return the recent calls of the last step's tool, if there are enough of them and no new work lies between."""
+    last, count = steps[-1], config["similarity_steps"]
     if last["waits"] or is_acknowledgement(last):
         count = max(count, PATIENT_WARN)
-    span = calls[-count:]
-    if (
-        len({step["turn"] for step in span}) < count  # Calls of one message are a batch, not retries.
-        or len({step["call"] for step in span}) == 1  # That is for `repeat` to judge.
-        or len({(step["tool"], step["status"], step["path"]) for step in span}) > 1
-        or (last["status"] == "ok" and (last["kind"] == "edit" or len({step["result"] for step in span}) > 1))
-    ):
+
+    def is_work(step: Step) -> bool:
+        worked = is_change(step) and step["tool"] != last["tool"] and step["tool"] in (*EDIT_TOOLS, "Bash")
+        return worked or not step["status"]
+
+    calls = calls_since(steps, lambda step: step["kind"] in ("prompt", "answer", "compact"))
+    recent = calls_since(calls, is_work)[-max(config["loop_window"], count + 1) :]
+    span = [step for step in recent if step["tool"] == last["tool"]]
+    if len({step["call"] for step in span[-count:]}) == 1:  # With nothing between, `repeat` judges equal calls.
+        count += 1 if any(is_progress(step, last) for step in recent[recent.index(span[-count:][0]) :]) else len(span)
+    return span[-count:] if len(calls) >= SHORT_RUN and messages(span[-count:]) == count else []
+
+
+def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, str], float]) -> Verdict | None:
+    """The `similar` rule: calls of one tool are each near-equal to the one before, in action and in result."""
+    last = steps[-1]
+    if config["similarity"] == "off" or last.get("invited") or (last["kind"], last["status"]) == ("edit", "ok"):
+        return None
+    span = similar_span(config, steps)
+    # Changing output is never a loop, so successes must have given the very same result.
+    if len({(step["status"], step["path"], step["status"] == "ok" and step["result"]) for step in span}) != 1:
         return None
     for text in (action_text, lambda step: step["text"]):
         if any(likeness(text(a), text(b)) < config["similarity_threshold"] for a, b in zip(span, span[1:])):
             return None
-    summary = f"The last {count} calls were nearly the same and so were their results; the latest is {describe(last)}."
+    summary = f"{len(span)} recent calls were nearly the same, and so were their results. The last: {describe(last)}."
     advice = ADVICE["noop" if last["kind"] == "noop" else "waits"]
     return verdict("loop", "similar", "warn", summary, advice, first=span[0]["number"])
 
@@ -1220,7 +1280,7 @@ def add_usage(run: Json, row: Json) -> None:
 
 # ---- Judging: events in, verdicts out
 
-WARNING_GAP = 10  # Steps between two warnings about one loop.
+WARNING_GAP = 5  # Steps until a second warning about one loop. Each later gap is twice as long.
 SEVERITY = {"": 0, "warn": 1, "ask": 2, "deny": 2, "halt": 3}
 
 
@@ -1230,10 +1290,10 @@ def new_run(number: int = 0) -> Json:
             "offsets": None, "usage": {}, "forked": "", "told": [], "notes": [], "halted": ""}  # fmt: skip
 
 
-def new_history(run: Json) -> Json:
-    """Return what is known of one agent at the start of a run."""
-    return {"run": run["number"], "changes": run["changes"], "contexts": run["contexts"], "count": 0, "turn": 0,
-            "steps": [], "files": {}, "outputs": {}, "episode": {}}  # fmt: skip
+def new_history() -> Json:
+    """Return what is known of one agent: its recent steps, and the files and outputs that it has been given."""
+    return {"run": -1, "changes": 0, "contexts": 0, "count": 0, "turn": 0, "steps": [], "files": {}, "outputs": {},
+            "episode": {}, "thrash": [{}, {}]}  # fmt: skip
 
 
 class Judge:
@@ -1242,17 +1302,19 @@ class Judge:
     def __init__(self, config: Config, run: Json, history: Json, event: Json, world: World) -> None:
         self.config, self.run, self.history, self.event, self.world = config, run, history, event, world
         self.name, self.agent = field(event, "hook_event_name"), field(event, "agent_id")
-        if history.get("run") != run["number"]:
-            history.update(new_history(run), thrash=history.get("thrash", [{}, {}]))
+        history.update(history or new_history())
         self.steps: list[Step] = history["steps"]
+        if history["run"] != run["number"]:
+            history.update(run=run["number"], changes=run["changes"], files={}, outputs={}, episode={})
+            self.mark("prompt")
+        if history["changes"] != run["changes"]:
+            history.update(changes=run["changes"])
+            self.mark("change")
+        if history["contexts"] != run["contexts"]:
+            history.update(contexts=run["contexts"], files={}, outputs={})
 
     def verdicts(self, output: Json) -> list[Verdict]:
         """Judge the event. `output` is what `guard_size` made of a PostToolUse."""
-        if self.history["changes"] != self.run["changes"]:
-            self.history["changes"] = self.run["changes"]
-            self.mark("change")
-        if self.history["contexts"] != self.run["contexts"]:
-            self.history.update(contexts=self.run["contexts"], files={}, outputs={})
         calls = [call for call in field(self.event, "tool_calls", list) if isinstance(call, dict)]
         handlers: dict[str, tuple[Json | None, Callable[..., list[Verdict]]]] = {
             "PreToolUse": (self.event, self.before_call),
@@ -1328,14 +1390,14 @@ class Judge:
         """Join a loop finding to the episode whose evidence it shares, and tell whether it is worth saying."""
         episode = self.history["episode"]
         if not episode or found.get("first", step["number"]) > episode["last"]:
-            episode = self.history["episode"] = {"id": digest(f"{step['id']}{step['time']}"), "action": "", "said": 0}
+            episode = self.history["episode"] = {"id": digest(f"{step['id']}{step['time']}"), "action": "", "times": 0}
         episode["last"] = step["number"]
         if SEVERITY[found["action"]] > SEVERITY[episode["action"]]:
             found.update(incident=episode["id"], opens=not episode["action"])
             episode["action"] = found["action"]
-        elif found["action"] == "warn" and step["number"] - episode["said"] < WARNING_GAP:
+        elif found["action"] == "warn" and step["number"] < episode["quiet"]:
             return False
-        episode["said"] = step["number"]
+        episode.update(quiet=step["number"] + (WARNING_GAP << min(episode["times"], 6)), times=episode["times"] + 1)
         return True
 
     def first_time(self, found: Verdict) -> bool:
@@ -1394,7 +1456,7 @@ class Judge:
         evidence = loop_evidence(self.config, steps, step)
         step.update(streak=evidence["streak"], since=evidence["since"])
         if invited := invitation(steps, step):
-            refund = invited.pop("refund", 0)
+            step["invited"], refund = True, invited.pop("refund", 0)
             needless = invited in calls_since(steps, is_change) or invited.get("blocked")
             return [entry("dedup", "retry", avoided=-refund)] if refund and needless else []
         if self.watches(step) and (found := guard_loop(self.config, step, evidence)):
@@ -1432,7 +1494,8 @@ class Judge:
         if dedupes(self.config, step) and step["status"] == "ok" and not invitation(steps, step):
             known = self.history["outputs"].get(step["call"], {})
             if note := guard_same_output(step, known, output["shown"]):
-                step.update(invites=True, refund=len(output["trim"]["message"]) if "trim" in output else output["shown"])
+                full = len(output["trim"]["message"]) if "trim" in output else output["shown"]
+                step.update(invites=True, refund=full)
                 return self.decide(note, step)
         return self.decide(output.get("trim"), step)
 
@@ -1510,7 +1573,7 @@ class Judge:
         return [entry("run", "prompt", counts={"runs": 1}), *notes]
 
     def start_run(self, **facts: str) -> None:
-        """Begin a new run. Each agent's history starts afresh at its next event."""
+        """Begin a new run. Each agent's history learns of it at its next event."""
         self.run.update({**new_run(self.run["number"] + 1), "forked": self.run["forked"], **facts})
         if self.config["budget_tokens"]:
             self.world.count_tokens(self.run, field(self.event, "transcript_path"))
@@ -1680,7 +1743,7 @@ def counts_of(found: Verdict) -> Json:
         "loop_warnings": guard == "loop" and action == "warn",
         "reads_blocked": guard == "dedup" and stopped,
         "outputs_trimmed": guard == "trim" and stopped,
-        "halts": action == "halt",
+        "halts": action == "halt" and "incident" in found,  # Once, however many calls it stops.
         "chars_saved": chars_saved(found),
         **found.get("counts", {}),
     }
@@ -1990,7 +2053,10 @@ EVENTS = {
     "SessionEnd": "",
 }
 # `python missing.py` exits 2, which would block every tool. This exits 0 when the files are gone.
-BOOT = "import sys\ntry:sys.path.insert(0,sys.argv[1]);from {} import hook\nexcept Exception:sys.exit()\nhook(sys.argv[1])"
+BOOT = """import sys
+try:sys.path.insert(0,sys.argv[1]);from {} import hook
+except Exception:sys.exit()
+hook(sys.argv[1])"""
 HOOK_BOOT, MODEL_BOOT = BOOT.format("overloop"), BOOT.format("overloop_semantic")
 # Without this the client drops the end of a failing log past 30,000 characters. The model is shown no more with it.
 OUTPUT_VARIABLE, OUTPUT_LENGTH = "BASH_MAX_OUTPUT_LENGTH", "150000"
@@ -2029,7 +2095,7 @@ def read_settings(path: str) -> tuple[Json, str]:
     text = read_text(path)
     settings = parse_object(text, path)
     json.loads(text.strip() or "{}", object_pairs_hook=unique)
-    shapes = [(settings, key, dict) for key in ("hooks", "env", "permissions")]
+    shapes: list[tuple[Json, str, type]] = [(settings, key, dict) for key in ("hooks", "env", "permissions")]
     shapes += [(field(settings, "permissions", dict), "allow", list)]
     shapes += [(field(settings, "hooks", dict), event, list) for event in EVENTS]
     for holder, key, kind in shapes:
@@ -2096,7 +2162,8 @@ def spill_rule() -> str:
     """Return the permission rule that lets the agent read spills without a prompt."""
     folder, user = home("spill"), os.path.expanduser("~").rstrip(os.sep) + os.sep
     drive, rest = os.path.splitdrive(folder)
-    place = "~/" + folder[len(user) :] if folder.startswith(user) else "/" + "/" * bool(drive) + drive[:1].lower() + rest
+    absolute = f"//{drive[0].lower()}{rest}" if drive else "/" + rest  # One slash would mean the project's root.
+    place = "~/" + folder[len(user) :] if folder.startswith(user) else absolute
     return "Read({}/**)".format("".join("\\" * (char in "*?[]") + char for char in place.replace(os.sep, "/")))
 
 
@@ -2650,7 +2717,8 @@ def print_stored(kind: str, args: Namespace, columns: Sequence[str]) -> int:
     if args.json:
         print_json({kind: rows})
     elif rows:
-        print_table([["id", "time", *columns], *([row["id"], clock(row["time"]), *map(row.get, columns)] for row in rows)])
+        cells = [[row["id"], clock(row["time"]), *map(row.get, columns)] for row in rows]
+        print_table([["id", "time", *columns], *cells])
     else:
         say(f"No {kind}.")
     return 0
@@ -2662,7 +2730,8 @@ def show_spill(spill: Json) -> None:
 
     with open(spill["path"], "rb") as file:
         if not sys.stdout.isatty():
-            return shutil.copyfileobj(file, sys.stdout.buffer)
+            shutil.copyfileobj(file, sys.stdout.buffer)
+            return
         for line in io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="\n"):
             sys.stdout.write(printable(line.replace("\r\n", "\n"), keep="\n\t"))
 

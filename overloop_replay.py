@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 NUMBERED_LINE = re.compile(r"^ {0,9}(\d{1,9})[\t→](.*)$", re.MULTILINE)
 OWN_REFUSAL = re.compile(r"(?:PreToolUse:\S{1,200} hook error: )?overloop: ")
 OWN_PREVIEW = re.compile(r"overloop: output trimmed\. All ([\d,]{1,20}) characters")
+FAILURE_CHARS = 11000  # Of a longer failure, the client passes on only the two ends.
 KEPT = 200  # Agents, files and results that a replay remembers.
 
 
@@ -114,9 +115,11 @@ def structured(call: Call) -> Any:
         return call.result
     if overloop.output_of(call.tool, call.output) is not None:
         return call.output
+    # Another agent's record may hold more than this client would have shown.
     saved = re.match(r"<persisted-output>\n[^\n]{0,100} saved to: ([^\n]*)", call.text)
+    path = saved[1] if saved else "(in the record)" * (len(call.text) > overloop.CLIENT_LIMITS["Bash"])
     shapes = {
-        "Bash": {"stdout": call.text, **({"persistedOutputPath": saved[1]} if saved else {})},
+        "Bash": {"stdout": call.text, "persistedOutputPath": path},
         "Read": {"file": {"content": call.text}},
         "Grep": {"content": call.text},
         "Glob": {"filenames": call.text.split("\n")},
@@ -188,8 +191,6 @@ class Replay:
         """Replay one call up to its PostToolUse. Return what the model would have seen."""
         if call.text.startswith("<tool_use_error>"):
             return call.result
-        if call.failed and call.tool in overloop.EDIT_TOOLS and not self.is_refusal(call):
-            return f"<tool_use_error>{call.text}</tool_use_error>"  # However worded, no hook could block it.
         self.restore(call, agent)
         for found in self.send("PreToolUse", agent, **fields):
             if found["action"] in ("deny", "ask", "halt"):
@@ -197,8 +198,9 @@ class Replay:
         if call.result is None or self.is_refusal(call):
             return call.result
         if call.failed:
-            self.send("PostToolUseFailure", agent, error=call.text, **fields)
-            return call.result
+            error = call.text if len(call.text) <= FAILURE_CHARS else f"{call.text[:5000]}\n…\n{call.text[-5000:]}"
+            self.send("PostToolUseFailure", agent, error=error, **fields)
+            return error
         if call.tool in overloop.EDIT_TOOLS:
             self.world.files.pop(os.path.normpath(os.path.join(call.cwd, field(call.input, "file_path"))), None)
         if (output := structured(call)) is not None:
@@ -447,7 +449,8 @@ def scan(args: Namespace, config: Config) -> int:
     files = sessions_in(args.paths or [history] * os.path.isdir(history))
     if not files:
         overloop.warn(f"there are no .jsonl or .jsonl.gz transcripts in {', '.join(args.paths or [history])}")
-    reports, totals = [], Counter[str]()
+    reports: list[Json] = []
+    totals = Counter[str]()
     for index, path in enumerate(files):
         if sys.stderr.isatty():
             print(f"\rScanning {index + 1:,} of {len(files):,}", end="", file=sys.stderr, flush=True)
@@ -555,7 +558,8 @@ def replay_case(case: Json, config: Config) -> list[Json]:
     replay.run.update(calls=case["spent"]["calls"] * about_budget)
     message: list[Call] = []
     agent = ""
-    for index, step in enumerate([*case["steps"], {"event": "end"}]):
+    steps: list[Json] = [*case["steps"], {"event": "end"}]
+    for index, step in enumerate(steps):
         if message and not step.get("parallel"):
             if step.get("event") == "end" and about_budget:
                 replay.run["tokens"] = case["spent"]["tokens"]
@@ -566,8 +570,9 @@ def replay_case(case: Json, config: Config) -> list[Json]:
             replay.happen(step["event"], agent)
         else:
             result = step.get("result", "overloop: blocked" if step.get("blocked") else "")
-            message.append(Call(str(index), step["tool"], step.get("input", {}), field(step, "cwd") or "/project", now,
-                                result, step["error"] or bool(step.get("blocked")), stamp=field(step, "file")))  # fmt: skip
+            cwd, failed = field(step, "cwd") or "/project", step["error"] or bool(step.get("blocked"))
+            message.append(Call(str(index), step["tool"], field(step, "input", dict), cwd, now, result, failed,
+                                stamp=field(step, "file")))  # fmt: skip
     return replay.findings
 
 
@@ -709,7 +714,8 @@ def draw(points: list[tuple[int, int]], findings: list[Json], title: str, estima
         parts += [f'<path d="M{LEFT} {place(0, value)[1]}H{RIGHT}" stroke="{"#e5e8eb" if value else "#8c959f"}"/>',
                   text(LEFT - 8, place(0, value)[1] + 4, short_number(value), 'text-anchor="end"')]  # fmt: skip
     parts += [text(place(value, 0)[0], BOTTOM + 18, short_number(value)) for value in across]
-    parts.append(text((LEFT + RIGHT) / 2, HEIGHT - 14, "cumulative tokens" + " (estimated from text length)" * estimated))
+    label = "cumulative tokens" + " (estimated from the length of the text)" * estimated
+    parts.append(text((LEFT + RIGHT) / 2, HEIGHT - 14, label))
     parts.append(text(-(TOP + BOTTOM) / 2, 20, "progress: calls that gave something new",
                       'text-anchor="middle" transform="rotate(-90)"'))  # fmt: skip
     line = " ".join("{},{}".format(*place(x, y)) for x, y in [(0, 0), *points])
@@ -720,8 +726,9 @@ def draw(points: list[tuple[int, int]], findings: list[Json], title: str, estima
         parts.append(marker(name, *place(*points[found["call"] - 1]), f"call {found['call']}: {found['summary']}"))
     for index, name in enumerate(name for name in MARKERS if name in names):
         parts += [marker(name, LEFT + 6 + index * 105, 56), text(LEFT + 20 + index * 105, 60, name, "")]
-    return (f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" '
-            'role="img" font-family="sans-serif" font-size="12" fill="#57606a">\n' + "\n".join(parts) + "\n</svg>\n")  # fmt: skip
+    start = (f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" font-family="sans-serif" '
+             f'viewBox="0 0 {WIDTH} {HEIGHT}" role="img" font-size="12" fill="#57606a">')  # fmt: skip
+    return "\n".join([start, *parts, "</svg>\n"])
 
 
 def plot(args: Namespace, config: Config) -> int:

@@ -6,9 +6,9 @@ import type { Store } from "./store";
 
 const SCHEME = "overloop-incident";
 
-/** Made of the id alone, so that an incident keeps its tab as it escalates. */
+/** Made of the id alone, so that an incident keeps its tab as it escalates. The ending turns on word wrap. */
 export function incidentUri({ id }: Incident): vscode.Uri {
-  return vscode.Uri.from({ scheme: SCHEME, path: `/incident ${id}.txt`, query: id });
+  return vscode.Uri.from({ scheme: SCHEME, path: `/${id}.overloop-incident`, query: id });
 }
 
 /** Shows `overloop incidents show` as a read-only document, and keeps open ones current. */

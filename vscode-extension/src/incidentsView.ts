@@ -2,9 +2,8 @@ import * as vscode from "vscode";
 import type { Incident } from "./documents";
 import * as format from "./format";
 import { incidentUri } from "./incidentTexts";
-import { ListView, openCommand } from "./listView";
+import { LABEL_LENGTH, ListView, openCommand } from "./listView";
 
-const LABEL_LENGTH = 48;
 const ACTIONS = new Map([
   ["warn", { word: "warned", icon: "warning", color: "list.warningForeground" }],
   ["ask", { word: "asked", icon: "question", color: "list.warningForeground" }],

@@ -1,6 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
 
+/** Short enough to leave room for a row's description; its tooltip has the rest. */
+export const LABEL_LENGTH = 32;
+
 /** What the two views share: a tree drawn from a list, redrawn only when that would show. */
 export abstract class ListView<Entry, Node> implements vscode.TreeDataProvider<Node>, vscode.Disposable {
   private readonly emitter = new vscode.EventEmitter<undefined>();

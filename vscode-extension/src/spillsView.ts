@@ -1,11 +1,9 @@
 import * as vscode from "vscode";
 import type { Spill } from "./documents";
 import * as format from "./format";
-import { ListView, openCommand } from "./listView";
+import { LABEL_LENGTH, ListView, openCommand } from "./listView";
 import { spillUri } from "./spillFiles";
 
-/** Short enough to leave room for the size and age; the tooltip has the rest. */
-const LABEL_LENGTH = 48;
 const TOOL_ICONS = new Map([
   ["Bash", "terminal"],
   ["Grep", "search"],
