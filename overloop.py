@@ -850,7 +850,7 @@ def loop_evidence(config: Config, steps: list[Step], step: Step) -> Json:
             rule, (attempts, span) = "cycle", cycle
     streak, since = len(attempts), (attempts or [step])[0]["time"]
     if streak > 1:
-        streak, since = max(streak, attempts[-1].get("streak", 0) + 1), min(since, attempts[-1].get("since", since))
+        streak, since = max(streak, attempts[-1].get("streak", 0) + 1), attempts[-1].get("since") or since
     return {"rule": rule, "attempts": attempts, "span": span, "streak": streak, "since": since}
 
 
@@ -1240,7 +1240,7 @@ def guard_size(config: Config, event: Json, world: World) -> Json:
         path = home("spill", name + ".txt")
         room = min(CLIENT_PREVIEW if client_cuts else PREVIEW_CHARS, config["truncate_max_chars"])
         if tool == "Read":
-            message, notice = trimmed_read(text, field(response["file"], "startLine", int) or 1, path, room)
+            message, notice = trimmed_read(text, field(field(response, "file", dict), "startLine", int) or 1, path, room)
         else:
             message, notice = preview(facts, path, room), ""
         if due and len(message + notice) < seen["shown"]:

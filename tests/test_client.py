@@ -1,0 +1,261 @@
+"""overloop in the real Claude Code, installed as a person would install it."""
+
+import functools
+import json
+import shutil
+import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from support import LONG, ROOT, build_log, configure, need, report, run, totals, wait_for
+
+client = pytest.importorskip("client", reason="the real client is driven on Linux only")
+bash, call, prompt, subagent = client.bash, client.call, client.prompt, client.subagent
+
+pytestmark = pytest.mark.system
+FAILS = bash("echo ran >> attempts; echo 'error: no such target' >&2; exit 2")
+MCP = ["--mcp-config", json.dumps({"mcpServers": {"lab": {"command": sys.executable,
+                                                          "args": [str(ROOT / "tests" / "mcp_server.py")]}}})]  # fmt: skip
+
+
+@pytest.fixture
+def play(home, project, pyz, tmp_path):
+    """Download the .pyz, install it, delete it, and return a way to run the client."""
+    need(sys.platform == "linux", "the real client is driven on Linux only")
+    need(not client.why_not(), client.why_not())
+    need(shutil.which("curl"), "there is no curl")
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=pyz.parent)) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        fetched = run("curl", "--noproxy", "*", "-fO", f"http://127.0.0.1:{web.server_port}/overloop.pyz", cwd=home)
+        web.shutdown()
+    assert fetched.returncode == 0, fetched.stderr
+    installed = run(sys.executable, "overloop.pyz", "install", cwd=home)
+    assert installed.returncode == 0, installed.stderr
+    (home / "overloop.pyz").unlink()
+    shutil.rmtree(home / ".shiv")
+    return lambda *script, **options: client.play(list(script), home, project, **options)
+
+
+def texts(played):
+    return [made["text"] for made in played["calls"]]
+
+
+def told(played):
+    """What the person is shown."""
+    return "\n".join(event["content"] for event in played["events"] if event.get("subtype") == "informational")
+
+
+def ending(played):
+    return [event for event in played["events"] if event["type"] == "result"][-1]
+
+
+def test_third_attempt_does_not_run(play, project, data):
+    played = play(FAILS, FAILS, FAILS)
+    assert (project / "attempts").read_text() == "ran\nran\n"
+    assert "overloop: blocked." in texts(played)[2] and "error: no such target" in texts(played)[2]
+    counted = json.loads(run(data / "bin" / "overloop", "stats", "--json").stdout)
+    assert counted["totals"]["loops_blocked"] == 1 and list(counted["projects"]) == [str(project)]
+
+
+def test_a_fix_and_its_test_in_one_message_run(play, project):
+    play(FAILS, FAILS, [call("Write", file_path="fix.txt", content="fixed"), FAILS])
+    assert (project / "attempts").read_text() == "ran\n" * 3
+
+
+def test_repeated_read(play, project):
+    (project / "a.txt").write_text(LONG)
+    read = call("Read", file_path="a.txt")
+    played = play(read, read, read, {**read, "outside": "echo more >> a.txt"}, subagent(read), read)
+    first, blocked, again, changed, _, in_subagent, last = texts(played)
+    assert "overloop: blocked. You already have lines 1-60" in blocked and "overloop: blocked." in last
+    assert again == first and "more" in changed and in_subagent == changed
+
+
+def test_read_passes_after_compaction_and_rewind(play, project):
+    (project / "a.txt").write_text(LONG)
+    read = call("Read", file_path="a.txt")
+    full = {**bash("echo full"), "usage": {"input_tokens": 990000}}
+    played = play(read, full, read, prompt("/compact"), prompt("Again."), read, client.rewind(2), prompt("Redo."), read)
+    assert sum(event.get("subtype") == "compact_boundary" for event in played["events"]) == 2
+    assert ["result line 59" in made["text"] for made in played["calls"] if made["tool"] == "Read"] == [True] * 4
+    assert totals()["reads_blocked"] == 0
+
+
+def test_a_write_that_demands_a_read_gets_it(play, project):
+    (project / "a.txt").write_text(LONG)
+    read, write = call("Read", file_path="a.txt"), call("Write", file_path="a.txt", content="new")
+    played = play(read, {**write, "outside": "echo more >> a.txt"}, read, write)
+    assert "<tool_use_error>" in texts(played)[1] and (project / "a.txt").read_text() == "new"
+
+
+def test_identical_output_becomes_a_note(play, project):
+    for number in range(40):
+        (project / f"file-number-{number}.txt").write_text("needle in a haystack\n")
+    searches = [bash("grep -r needle ."), call("Grep", pattern="needle"), call("Glob", pattern="*.txt"),
+                call("Grep", pattern="needle", output_mode="content")]  # fmt: skip
+    shown = texts(play(*(search for search in searches for _ in range(3))))
+    for first, second, third in zip(shown[::3], shown[1::3], shown[2::3]):
+        assert "file-number-7" in first and third == first
+        assert "its output is identical" in second and len(second) < len(first)
+
+
+@pytest.mark.parametrize(("size", "limit"), [(25000, 5000), (400000, 2200)])
+def test_long_log_is_trimmed_and_its_spill_can_be_read(play, project, size, limit):
+    log = build_log(size)
+    (project / "log").write_text(log)
+    (project / "build.sh").write_text("cat log")
+    spill = r"{{are in (.+\.txt)}}"
+    played = play(bash("sh build.sh"), call("Read", file_path=spill, offset=100, limit=1),
+                  bash(f"grep -c compiling '{spill}'"), allowed=["Bash(sh build.sh)"])  # fmt: skip
+    shown, read_back, searched = texts(played)
+    assert len(shown) < limit and shown.endswith("BUILD FINISHED") and "error: expected ';'" in shown
+    assert Path(report("spills")["spills"][0]["path"]).read_text() == log
+    assert log.split("\n")[99] in read_back and searched == str(log.count("compiling"))
+
+
+def test_failing_log_keeps_its_true_end(play, project):
+    (project / "log").write_text(build_log(80000, last="THE TRUE LAST LINE"))
+    assert texts(play(bash("cat log; exit 1")))[0].endswith("THE TRUE LAST LINE")
+
+
+def test_other_tools_are_trimmed_in_their_own_shapes(play, project):
+    configure(truncate_tools=["mcp__*", "Read", "Grep", "Glob"], truncate_max_chars=3000)
+    (project / "log").write_text(build_log(12000))
+    for number in range(90):
+        (project / f"{'long-name-' * 5}{number}.txt").write_text("needle")
+    played = play(call("mcp__lab__emit", lines=1500), call("Grep", pattern="unit", output_mode="content"),
+                  call("Grep", pattern="needle"), call("Glob", pattern="*.txt"), call("Read", file_path="log"), args=MCP)  # fmt: skip
+    *previews, read = played["calls"]
+    assert all("overloop: output trimmed" in made["text"] and len(made["text"]) < 3100 for made in previews)
+    assert previews[0]["text"].endswith("mcp line 1499")
+    assert "overloop" not in read["text"] and len(read["text"]) < 3000 and "Do not Write" in read["context"]
+
+
+def test_failing_mcp_call_is_blocked(play):
+    assert "overloop: blocked." in texts(play(*[call("mcp__lab__emit", fail=True)] * 3, args=MCP))[2]
+
+
+def test_everything_works_with_the_files_deleted(play, data):
+    shutil.rmtree(data)
+    played = play(bash("echo one"), prompt("More."), bash("echo two"))
+    assert texts(played) == ["one", "two"] and ending(played)["result"] == "done"
+    assert not told(played) and not data.exists()
+
+
+def test_permission_is_still_needed(play, project):
+    played = play(*[bash("touch unapproved")] * 4, allowed=[])
+    assert not (project / "unapproved").exists()
+    assert all("approval" in text and "overloop" not in text for text in texts(played))
+
+
+@pytest.mark.parametrize(("mode", "runs", "unplayed"), [("ask", 2, 0), ("warn", 4, 0), ("halt", 2, 1)])
+def test_modes(play, project, mode, runs, unplayed):
+    played = play(*[FAILS] * 4, env={"OVERLOOP_MODE": mode})
+    assert ((project / "attempts").read_text().count("ran"), played["unplayed"]) == (runs, unplayed)
+    assert "has already failed" in f"{played['calls'][2]['text']}{played['calls'][2]['context']}{told(played)}"
+
+
+def test_cycle(play, project):
+    (project / "a.txt").write_text("x")
+    lap = [call("Edit", file_path="a.txt", old_string="x", new_string="y"), FAILS,
+           call("Edit", file_path="a.txt", old_string="y", new_string="x"), FAILS]  # fmt: skip
+    played = play(call("Read", file_path="a.txt"), *lap, *lap, lap[0])
+    assert "starts another lap" in texts(played)[-1] and (project / "a.txt").read_text() == "x"
+
+
+def test_rejected_edit_loop(play, project):
+    (project / "a.txt").write_text(LONG)
+    played = play(*[call("Read", file_path="a.txt"), call("Edit", file_path="a.txt", old_string="no", new_string="")] * 10)
+    assert "has been rejected 3 times" in played["calls"][5]["context"]
+    assert all("result line 59" in text for text in texts(played)[::2])
+    assert played["unplayed"] == 4 and "rejected 8 times" in told(played)
+
+
+def test_halt_and_the_next_prompt(play):
+    played = play(*[FAILS] * 9, prompt("I fixed it."), FAILS)
+    assert len(played["calls"]) == 7 and texts(played)[-1].startswith("Exit code 2")
+    assert "the turn was ended" in told(played) and totals()["halts"] == 1
+
+
+def test_a_plain_print_run_says_why_it_was_halted(play):
+    played = play(*[FAILS] * 9, plain=True)
+    assert played["code"] == 0 and "overloop: the turn was ended." in played["stderr"]
+    assert play(bash("true"), plain=True)["stderr"] == ""
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_halted_subagents_parent_learns_why(play, background):
+    played = play(subagent(*[FAILS] * 12, background=background), bash("sleep 4"), bash("echo on"))
+    assert sum(made["agent"] == "sub1" for made in played["calls"]) < 12
+    context = "".join(made["context"] for made in played["calls"] if made["agent"] == "main")
+    assert "was stopped before it finished" in context and "no such target" in context
+    assert "was stopped before it finished" in told(played)
+
+
+def test_polling_is_left_alone(play):
+    task = bash("for n in 1 2 3; do sleep 1; echo $n; done", run_in_background=True)
+    look = call("Read", file_path=r"{{written to: (\S+\.output)}}")
+    played = play(task, *[look] * 5, *[bash("sleep 0.2; echo in progress")] * 8, look)
+    assert len(played["calls"]) == 15 and not any("overloop:" in c["text"] + c["context"] for c in played["calls"])
+
+
+def test_registered_twice_counts_once(play, project, data):
+    assert run(data / "bin" / "overloop", "install", "--project").returncode == 0
+    local = project / ".claude" / "settings.local.json"
+    local.write_text(local.read_text().replace('"-I"', '"-IB"'))  # The client runs equal commands only once.
+    shown = texts(play(bash("seq 200"), FAILS, FAILS, FAILS))
+    assert shown[0].endswith("200") and ["overloop: blocked" in text for text in shown] == [False] * 3 + [True]
+    assert (totals()["loops_blocked"], totals()["runs"]) == (1, 1)
+
+
+def test_scan_gives_the_live_verdicts(play, project, home):
+    (project / "a.txt").write_text(LONG)
+    (project / "log").write_text(build_log(25000))
+    read, edit = call("Read", file_path="a.txt"), call("Edit", file_path="a.txt", old_string="no", new_string="")
+    played = play(read, read, read, {**read, "outside": "sed -i s/result/other/ a.txt"}, *[bash("grep line a.txt")] * 4,
+                  bash("sh -c 'cat log'"), bash("seq 90000"), edit, edit, edit, subagent(read, read, *[FAILS] * 3),
+                  [bash("ls"), bash("pwd")], *[FAILS] * 6)  # fmt: skip
+    signs = {"overloop: blocked.": "deny", "output is identical": "replace", "output trimmed": "replace",
+             "has been rejected": "warn"}  # fmt: skip
+    live = {made["id"]: action for made in played["calls"] for sign, action in signs.items()
+            if sign in f"{made['text']}{made['context']}"}  # fmt: skip
+    live[played["calls"][-1]["id"]] = "halt"
+    scanned = report("scan")
+    assert {found["tool_use_id"]: found["action"] for found in scanned["transcripts"][0]["findings"]} == live
+    assert len(live) == 12 and len(scanned["transcripts"]) == 1
+    counts = ("loops_blocked", "loop_warnings", "reads_blocked", "outputs_trimmed", "halts", "runs")
+    assert [scanned["totals"][name] for name in counts] == [totals()[name] for name in counts]
+
+
+def test_call_budget_incident_and_notification(play, project, data):
+    note = project / "note.json"
+    configure(budget_calls=5, notify_command=["sh", "-c", 'cat > "$0.new"; mv "$0.new" "$0"', str(note)])
+    played = play(*[bash(f"touch made{number}") for number in range(3)],
+                  subagent(*[bash(f"touch made{number}") for number in range(3, 9)]), bash("touch made9"))  # fmt: skip
+    assert len(list(project.glob("made*"))) == 4  # The fifth call is the subagent itself.
+    assert sum("has used 4 of its 5 calls" in made["context"] for made in played["calls"]) == 1
+    assert (played["code"], ending(played)["terminal_reason"]) == (0, "hook_stopped")
+    assert "spent its budget of 5 calls" in told(played)
+    (incident,) = report("incidents")["incidents"]
+    wait_for(note.exists)
+    assert json.loads(note.read_text())["id"] == incident["id"]
+    assert run(data / "bin" / "overloop", "eval", incident["path"]).returncode == 0
+
+
+def test_token_budget(play):
+    configure(budget_tokens=100000)
+    costly = [{**bash(f"sleep 0.3; echo {number}"), "usage": {"input_tokens": 10000}} for number in range(20)]
+    played = play(*costly, prompt("Once more."), bash("echo fresh"))
+    ran = [text for text in texts(played) if text and text.isdigit()]
+    assert 9 <= len(ran) <= 11 and texts(played)[-1] == "fresh"
+    assert sum("of its 100,000 tokens" in made["context"] for made in played["calls"]) == 1
+
+
+def test_loop_incident_and_notification(play, project):
+    configure(notify_command=["sh", "-c", 'cat >> "$0"', str(project / "notes")])
+    play(*[FAILS] * 6)
+    (incident,) = report("incidents")["incidents"]
+    notes = wait_for(lambda: (project / "notes").exists() and (project / "notes").read_text().splitlines())
+    assert incident["action"] == "halt" and [json.loads(note)["id"] for note in notes] == [incident["id"]]
