@@ -38,6 +38,12 @@ async function runHookCommand(cli: Cli, log: Log, command: HookCommand): Promise
   log.show();
 }
 
+/** In a remote window the two paths are on the Remote tab only. */
+async function openSettings(extensionId: string): Promise<void> {
+  const command = vscode.env.remoteName ? "workbench.action.openRemoteSettings" : "workbench.action.openSettings";
+  await vscode.commands.executeCommand(command, { query: `@ext:${extensionId}` });
+}
+
 export function registerCommands(cli: Cli, store: Store, log: Log, extensionId: string): vscode.Disposable[] {
   /** The person asked for this, so a failure brings the log forward. */
   function command(name: string, action: (...args: never[]) => unknown): vscode.Disposable {
@@ -51,7 +57,6 @@ export function registerCommands(cli: Cli, store: Store, log: Log, extensionId: 
     });
   }
   const thenRefresh = (change: Promise<void>) => change.finally(() => store.refresh());
-  const settingsFilter = `@ext:${extensionId}`;
 
   return [
     command("install", () => thenRefresh(runHookCommand(cli, log, "install"))),
@@ -59,7 +64,7 @@ export function registerCommands(cli: Cli, store: Store, log: Log, extensionId: 
     command("doctor", () => runHookCommand(cli, log, "doctor")),
     command("refresh", () => store.refresh()),
     command("showLog", () => log.show()),
-    command("openSettings", () => vscode.commands.executeCommand("workbench.action.openSettings", settingsFilter)),
+    command("openSettings", () => openSettings(extensionId)),
     command("copySpillPath", (row: Spill, rows?: SpillNode[]) => spillActions.copyPaths(selected(row, rows))),
     command("revealSpill", (row: Spill) => spillActions.reveal(row)),
     command("deleteSpill", (row: Spill, rows?: SpillNode[]) =>

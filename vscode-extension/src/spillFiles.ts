@@ -18,7 +18,7 @@ function refuse(): never {
 /**
  * Serves the spills that overloop listed, and no other file.
  *
- * As a file system it gives the size before the content, so the workbench can ask before it loads a huge spill.
+ * A file system, not a text provider: it gives a size, so the workbench asks before it opens a huge spill.
  */
 class SpillFiles implements vscode.FileSystemProvider {
   /** A spill never changes once it is written. */

@@ -1,0 +1,200 @@
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Browser, chromium, type Locator, type Page } from "playwright-core";
+import { Agent } from "./agent";
+import { Sandbox, which } from "./sandbox";
+import { Server } from "./server";
+
+/** Only a failing test waits this long. */
+const PATIENCE_MS = 60_000;
+const CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"];
+
+type View = "Spills" | "Incidents";
+
+/** Repeats `check` until it stops throwing. */
+export async function eventually(check: () => unknown): Promise<void> {
+  const deadline = Date.now() + PATIENCE_MS;
+  for (;;) {
+    try {
+      await check();
+      return;
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+      await sleep(50);
+    }
+  }
+}
+
+/** Waits until the text of `locator` matches. Editors draw spaces as U+00A0, so white space is made plain first. */
+export function shows(locator: Locator, pattern: RegExp): Promise<void> {
+  return eventually(async () => {
+    assert.match((await locator.allInnerTexts()).join(" ").replace(/\s+/g, " ").trim(), pattern);
+  });
+}
+
+/** The workbench as a person uses it. Its selectors are no public interface, so they are all kept here. */
+export class Workbench {
+  readonly status: Locator;
+  readonly editor: Locator;
+  readonly output: Locator;
+  readonly activeTab: Locator;
+  readonly hover: Locator;
+  readonly dialog: Locator;
+  readonly notifications: Locator;
+  readonly notificationCenter: Locator;
+  readonly readOnlyNotice: Locator;
+  readonly largeFilePrompt: Locator;
+  readonly settingsEditor: Locator;
+  readonly terminal: Locator;
+  readonly quickInput: Locator;
+
+  constructor(readonly page: Page) {
+    this.status = page.locator('[id="overloop.overloop.counts"]');
+    this.editor = page.locator(".editor-instance .view-lines");
+    this.output = page.locator(".part.panel .view-lines");
+    this.activeTab = page.locator(".tab.active");
+    this.hover = page.locator(".monaco-hover:visible");
+    this.dialog = page.locator(".monaco-dialog-box");
+    this.notifications = page.locator(".notification-list-item-message");
+    this.notificationCenter = page.locator(".notifications-center.visible");
+    this.readOnlyNotice = page.locator(".monaco-editor-overlaymessage");
+    this.largeFilePrompt = page.locator(".monaco-editor-pane-placeholder");
+    this.settingsEditor = page.locator(".settings-editor");
+    this.terminal = page.locator(".xterm-rows");
+    this.quickInput = page.locator(".quick-input-widget input:visible").last();
+  }
+
+  view(name: View): Locator {
+    return this.page.locator(".pane", { has: this.page.locator(`.pane-header[aria-label^="${name}"]`) });
+  }
+
+  welcome(name: View): Locator {
+    return this.view(name).locator(".welcome-view-content:visible");
+  }
+
+  /** The rows on screen, or those that contain `text`. */
+  rows(name: View, text?: string): Locator {
+    return this.view(name).getByRole("treeitem").filter({ hasText: text });
+  }
+
+  label(row: Locator): Locator {
+    return row.locator(".label-name");
+  }
+
+  themed(kind: "vs" | "vs-dark"): Locator {
+    return this.page.locator(`.monaco-workbench.${kind}`);
+  }
+
+  /** Anything that was rendered as a link or an icon inside a piece of text. */
+  markup(within: Locator): Locator {
+    return within.locator("a, .codicon-zap");
+  }
+
+  async command(title: string): Promise<void> {
+    await this.page.keyboard.press("F1");
+    await this.quickInput.fill(`>${title}`);
+    await this.pick(title);
+  }
+
+  async pick(text: string): Promise<void> {
+    await this.page.locator(".quick-input-list .monaco-list-row", { hasText: text }).first().click();
+  }
+
+  async press(button: string, within: Locator = this.page.locator("body")): Promise<void> {
+    await within.getByRole("button", { name: button, exact: true }).click();
+  }
+
+  async contextMenu(row: Locator, entry: string): Promise<void> {
+    await row.click({ button: "right" });
+    const item = this.page.getByRole("menuitem", { name: entry });
+    // A menu ignores the mouse button for its first moments; the keyboard has no such delay.
+    await item.hover();
+    await this.page.keyboard.press("Enter");
+    await item.waitFor({ state: "hidden" });
+  }
+
+  /** Hovers until the tooltip matches: a redraw under the pointer closes it. */
+  async tooltip(target: Locator, pattern: RegExp): Promise<void> {
+    await eventually(async () => {
+      await this.page.mouse.move(700, 5);
+      await target.hover({ position: { x: 60, y: 10 } });
+      await this.hover.waitFor({ timeout: 3000 });
+      assert.match((await this.hover.innerText()).replace(/\s+/g, " "), pattern);
+    });
+  }
+
+  /** Answers the save dialog, once it has filled in its own suggestion. */
+  async saveAs(file: string): Promise<void> {
+    await eventually(async () => assert.match(await this.quickInput.inputValue(), /\.json$/));
+    await this.quickInput.fill(file);
+    await this.press("OK");
+  }
+
+  /** Replaces the machine's settings, in an editor: the workbench can miss a change made behind its back. */
+  async configure(settings: Record<string, unknown>): Promise<void> {
+    await this.command("Preferences: Open Remote Settings (JSON)");
+    await shows(this.activeTab, /^settings\.json/);
+    await shows(this.editor, /^\{/);
+    await this.focusEditor();
+    await this.page.keyboard.press("Control+A");
+    // Pasted, since typing would close brackets and quotes a second time.
+    const text = JSON.stringify(settings, null, 2);
+    await this.page.evaluate(`navigator.clipboard.writeText(${JSON.stringify(text)})`);
+    await this.page.keyboard.press("Control+V");
+    await this.page.locator(".tab.active.dirty").waitFor();
+    await this.page.keyboard.press("Control+S");
+    await this.page.locator(".tab.active:not(.dirty)").waitFor();
+    await this.activeTab.click({ button: "middle" });
+    await this.page.locator(".tab", { hasText: "settings.json" }).waitFor({ state: "detached" });
+  }
+
+  async focusEditor(): Promise<void> {
+    await this.page.locator(".editor-instance").click();
+  }
+
+  async widenSideBar(pixels: number): Promise<void> {
+    const box = await this.page.locator(".part.sidebar").boundingBox();
+    assert.ok(box, "the side bar is hidden");
+    const edge = box.x + box.width;
+    await this.page.mouse.move(edge, box.y + 20);
+    await this.page.mouse.down();
+    await this.page.mouse.move(edge + pixels, box.y + 20);
+    await this.page.mouse.up();
+  }
+
+  async reload(): Promise<void> {
+    await Promise.all([this.page.waitForEvent("load"), this.command("Developer: Reload Window")]);
+  }
+
+  clipboard(): Promise<string> {
+    return this.page.evaluate<string>("navigator.clipboard.readText()");
+  }
+}
+
+/** A sandbox, a server in it and a browser on that. `close` ends all three. */
+export class Session {
+  readonly sandbox = new Sandbox();
+  readonly server = new Server(this.sandbox);
+  readonly agent = new Agent(this.sandbox, this.server.pyz, this.sandbox.project);
+  private browser: Browser | undefined;
+
+  async open(viewport = { width: 1280, height: 900 }): Promise<Workbench> {
+    process.once("SIGTERM", () => process.exit(1)); // Runs the exit handlers that end the server and the browser.
+    const address = await this.server.start();
+    const env = { HOME: this.sandbox.folder("browser"), PATH: process.env.PATH };
+    this.browser = await chromium.launch({ executablePath: which("chromium"), args: CHROMIUM_FLAGS, env });
+    const permissions = ["clipboard-read", "clipboard-write"];
+    const page = await this.browser.newPage({ viewport, locale: "en-US", permissions });
+    page.setDefaultTimeout(PATIENCE_MS);
+    await page.goto(`${address}?folder=${encodeURIComponent(this.sandbox.project)}`);
+    const workbench = new Workbench(page);
+    await workbench.status.waitFor({ timeout: 3 * PATIENCE_MS });
+    return workbench;
+  }
+
+  async close(): Promise<void> {
+    await this.browser?.close();
+    await this.server.stop();
+    this.sandbox.remove();
+  }
+}
