@@ -8,9 +8,9 @@ import { buildLog } from "./agent";
 import { readIfAny, REPOSITORY } from "./sandbox";
 import { eventually, Session, shows, type Workbench } from "./workbench";
 
-const MARKUP = "make [a](command:x) $(zap) <b>**b**</b>";
+const MARKUP = "cc $(zap) [a](command:x) <b>**b**</b>";
 /** MARKUP as it must be shown; the extension may break it with zero-width spaces. */
-const LITERAL = /make \[a\]\u200b?\(command:x\) \$\u200b?\(zap\) <b>\*\*b\*\*<\/b>/;
+const LITERAL = /cc \$\u200b?\(zap\) \[a\]\u200b?\(command:x\) <b>\*\*b\*\*<\/b>/;
 
 const session = new Session();
 const { agent, sandbox, server } = session;
@@ -197,15 +197,15 @@ step("a halt raises one notification, in which markup stays text", async () => {
 step("markup stays text in rows, tooltips, tabs and dialogs", async () => {
   agent.succeed(MARKUP, buildLog("marked up"));
   for (const view of ["Incidents", "Spills"] as const) {
-    const row = ui.rows(view, "make [a]");
-    await shows(row, /make \[a\]\(command:x\) \$\(zap\)/);
+    const row = ui.rows(view, "cc $(zap)");
+    await shows(row, /cc \$\(zap\) \[a\]\(command:x\)/);
     assert.equal(await ui.markup(ui.label(row)).count(), 0);
     await ui.tooltip(row, LITERAL);
     assert.equal(await ui.markup(ui.hover).count(), 0);
   }
-  await ui.rows("Spills", "make [a]").click();
-  await shows(ui.activeTab, /make \[a\]\u200b\(command:x\) \$\u200b\(zap\)/);
-  await ui.contextMenu(ui.rows("Spills", "make [a]"), "Delete");
+  await ui.rows("Spills", "cc $(zap)").click();
+  await shows(ui.activeTab, /cc \$\u200b\(zap\) \[a\]\u200b\(command:x\)/);
+  await ui.contextMenu(ui.rows("Spills", "cc $(zap)"), "Delete");
   await shows(ui.dialog, LITERAL);
   await ui.press("Cancel", ui.dialog);
 });
