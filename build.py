@@ -67,7 +67,7 @@ def pyz() -> None:
             Path(staging, name).write_bytes((ROOT / name).read_bytes().replace(b"\r\n", b"\n"))
             Path(staging, name).chmod(0o644)
         run(python, "-m", "shiv", "--reproducible", "--site-packages", staging, "--entry-point", "overloop:main",
-            "--python", "/usr/bin/env python3", "--output-file", DIST / "overloop.pyz")  # fmt: skip
+            "--python", "/usr/bin/env python3", "--output-file", DIST / "overloop.pyz")
     print(f"Built {DIST / 'overloop.pyz'}")
 
 

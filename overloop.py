@@ -26,7 +26,9 @@ does not need (`re` and `json` among them) are imported where they are used.
 
 from __future__ import annotations
 
+import codecs
 import io
+import marshal
 import os
 import sys
 import time
@@ -66,9 +68,7 @@ try:
     from _blake2 import blake2b
     from _json import encode_basestring, make_encoder, make_scanner
 except ImportError:
-    from hashlib import blake2b
-
-    make_encoder = make_scanner = None  # type: ignore[assignment,misc]
+    from hashlib import blake2b  # `loads` and `dumps` then meet a NameError, and turn to `json`.
 
 
 class JsonDefaults:
@@ -95,7 +95,7 @@ def dumps(value: Any, sort: bool = False) -> str:
     """Return compact JSON on one line."""
     try:
         return "".join(make_encoder(None, str, encode_basestring, None, ":", ",", sort, False, True)(value, 0))
-    except TypeError:
+    except (NameError, TypeError):
         import json
 
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort)
@@ -444,12 +444,13 @@ WAIT_WORDS = {"sleep", "wait", "watch", "poll", "start-sleep"}
 NO_OPS = {"true", "false", ":", "echo", "printf", "sleep", "wait"}
 VIEWERS = {"cat", "head", "tail", "nl", "sed", "diff", "jq", "git diff", "git show", "git blame"}
 READERS = NO_OPS | VIEWERS | {
-    "cd", "pwd", "ls", "tree", "find", "grep", "egrep", "rg", "wc", "sort", "cut", "tr", "stat", "file", "which",
+    "cd", "pwd", "ls", "find", "grep", "egrep", "rg", "wc", "sort", "cut", "tr", "stat", "file", "which",
     "du", "df", "ps", "date", "test", "[", "git status", "git log", "git grep", "git ls-files", "git rev-parse",
-}  # fmt: skip
-WRITING_FLAGS = {"find": ("-delete", "-exec", "-ok", "-fprint", "-fls"), "sort": ("-o", "--o"), "tree": ("-o",),
-                 "git": ("--output",), "rg": ("--pre",), "date": ("-s", "--set")}  # fmt: skip
+}
+WRITING_FLAGS = {"find": ("-delete", "-exec", "-ok", "-fprint", "-fls"), "git": ("--output",), "rg": ("--pre",)}
 SHELL_CHARS = 4000  # A longer command is a script, and is not looked into.
+PUNCTUATION = str.maketrans(dict.fromkeys("!\"#$%&'()*+,./:;<=>?@[\\]^_`{|}~", " "))
+SEAL = "[…"
 
 
 def split_shell(command: str) -> list[list[str]]:
@@ -487,7 +488,7 @@ def program(words: list[str]) -> str:
 def only_reads(words: list[str]) -> bool:
     """Tell whether one command from `split_shell` is known to change nothing."""
     name = program(words)
-    if words[0] == ">" or name not in READERS:
+    if words[0] == ">" or name not in READERS or (name == "sort" and any(w[0] == "-" and "o" in w for w in words)):
         return False
     if name == "sed":  # A sed script can write files, so only the plain `sed -n 1,5p FILE` is known.
         script = words[3] if len(words) > 3 and words[2] == "-n" else ""
@@ -518,9 +519,6 @@ def words_of(text: str) -> list[str]:
     return text.lower().translate(PUNCTUATION).split()
 
 
-PUNCTUATION = str.maketrans(dict.fromkeys("!\"#$%&'()*+,./:;<=>?@[\\]^_`{|}~", " "))
-
-
 def is_waiting(tool: str, tool_input: Json) -> bool:
     """Tell whether a call sleeps, polls or looks at a background task's output."""
     target = (field(tool_input, "command") or field(tool_input, "file_path"))[:SHELL_CHARS].replace("\\", "/")
@@ -534,7 +532,7 @@ def is_waiting(tool: str, tool_input: Json) -> bool:
 
 def seal(fingerprint: str) -> str:
     """Mark a cut, so that shortened texts are equal only where the whole ones were. Letters survive masking."""
-    return f"[…{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
+    return f"{SEAL}{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
 
 
 def shorten(value: Any, room: int = 400) -> Any:
@@ -588,7 +586,7 @@ EXCERPT_CHARS = 800
 # How the client words a call that never ran. These are tried only on a call that reported no result of its own.
 PERSON_MARKS = ("The user doesn't want to", "interrupted by user")
 REFUSAL_MARKS = (*PERSON_MARKS, "hook error: ", " approval", "requested permissions", "Permission to use",
-                 "Permission for this", "Sibling tool call", "Cancelled: parallel")  # fmt: skip
+                 "Permission for this", "Sibling tool call", "Cancelled: parallel")
 
 TIME_UNITS = {"ns", "us", "µs", "ms", "s", "sec", "secs", "second", "seconds", "m", "min", "minutes", "h", "ms/step"}
 ID_LABELS = {"pid", "goroutine", "request-id", "request_id", "seed"}
@@ -689,6 +687,8 @@ LONGEST_CYCLE = 8
 PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bare acknowledgement, is allowed.
 PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
 ACKNOWLEDGEMENT_CHARS = 200
+# Tools that drive a browser or a desktop wrap their "ok" in the page's title, its address and the like.
+GESTURES, GESTURE_CHARS = {"click", "press", "type", "scroll", "swipe", "tap", "computer"}, EXCERPT_CHARS
 IGNORED_BLOCKS = 3
 SAME_ERRORS, SAME_ERROR_WINDOW = 4, 24  # Model messages that met one failure, among this many calls.
 REJECTIONS_WARN, REJECTIONS_HALT = 3, 8  # Of one kind. If each is turned down differently, five bring a warning.
@@ -758,8 +758,10 @@ def is_change(step: Step) -> bool:
 
 def is_acknowledgement(step: Step) -> bool:
     """Tell whether an action succeeded while saying next to nothing about its effect."""
-    quiet = step["status"] == "ok" and step["size"] <= ACKNOWLEDGEMENT_CHARS and "[…" not in step["text"]
-    return quiet and step["kind"] in ("act", "edit")
+    if step["status"] != "ok" or step["kind"] not in ("act", "edit"):
+        return False
+    limit = ACKNOWLEDGEMENT_CHARS if GESTURES.isdisjoint(words_of(step["tool"])) else GESTURE_CHARS
+    return bool(step["size"] <= limit and SEAL not in step["text"])  # A seal in a short result stands for an image.
 
 
 def is_silent(step: Step) -> bool:
@@ -838,8 +840,9 @@ def circled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], 
 
 
 def waited(span: list[Step]) -> bool:
-    """Tell whether a stretch of calls sleeps, polls or is spaced out in time."""
-    return any(step["waits"] for step in span) or any(b["time"] - a["time"] >= PAUSE for a, b in zip(span, span[1:]))
+    """Tell whether the last of these calls waits itself, or is spaced out by sleeps or in time."""
+    slept = any(step["waits"] and (step is span[-1] or step["tool"] not in READ_TOOLS | POLL_TOOLS) for step in span)
+    return slept or any(b["time"] - a["time"] >= PAUSE for a, b in zip(span, span[1:]))
 
 
 def loop_evidence(config: Config, steps: list[Step], step: Step) -> Json:
@@ -878,7 +881,7 @@ def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
     failed, times = last["status"] in ("failed", "rejected"), "once" if count == 1 else f"{count} times"
     if rule == "cycle":
         summary = (f"{describe(step)} starts another lap: the same {len({earlier['call'] for earlier in span})} calls "
-                   f"have gone round {times} with unchanged results.")  # fmt: skip
+                   f"have gone round {times} with unchanged results.")
         last = next((earlier for earlier in reversed(span) if earlier["status"] == "failed"), last)
     else:
         result = "failed the same way" if failed else "given the same result" if last["status"] else "been called"
@@ -886,7 +889,7 @@ def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
     if last["status"] in ("failed", "rejected"):
         summary += f' The error: "{key_line(last)}".'
     situations = {"noop": step["kind"] == "noop", "waits": waited([*span, step]), "cycle": rule == "cycle",
-                  "failed": failed, "ok": True}  # fmt: skip
+                  "failed": failed, "ok": True}
     advice = ADVICE[next(name for name, holds in situations.items() if holds)]
     avoided = evidence["attempts"][-1].get("shown", 0)
     return verdict("loop", rule, action, summary, advice, first=span[0]["number"], avoided=avoided)
@@ -918,7 +921,7 @@ def error_of(step: Step) -> str:
     ending = step["text"].strip().rpartition("\n…\n")[2].splitlines()[-4:]
     words = mask("\n".join([*error_lines(step["text"]), *ending])).split()
     return digest(" ".join(word if word.rstrip("%,").isdigit() and before != "line" else word.translate(NO_DIGITS)
-                           for before, word in zip(["", *words], words)))  # fmt: skip
+                           for before, word in zip(["", *words], words)))
 
 
 def guard_rejections(steps: list[Step]) -> Verdict | None:
@@ -1015,9 +1018,9 @@ def guard_thrash(before: Json, now: Json, path: str) -> Verdict | None:
     if path not in again or len(again) != min(3, (len(before) + 1) // 2):  # One plan file, read each time, is fine.
         return None
     summary = (f"The agent has read the same files after each of {THRASH_COMPACTIONS} compactions and edited nothing: "
-               f"{one_line(', '.join(map(os.path.basename, again)), 120)}.")  # fmt: skip
+               f"{one_line(', '.join(map(os.path.basename, again)), 120)}.")
     return verdict("loop", "thrash", "warn", summary, "The task may not fit its context; try splitting it.",
-                   files=list(before), person=True)  # fmt: skip
+                   files=list(before), person=True)
 
 
 # ---- The redundant-read guard
@@ -1026,7 +1029,7 @@ CLOSER_LOOK_CHARS = 3000  # Looking again at a small part of a file is ordinary 
 FETCH_CACHE = 15 * MINUTE
 REMEMBERED = 100  # Files, and outputs, for each agent.
 SAME_OUTPUT = ("overloop: this call ran, and its output is identical to the one you got from it earlier, "
-               "so it is not shown again. If you no longer have it, repeat the call for the full text.")  # fmt: skip
+               "so it is not shown again. If you no longer have it, repeat the call for the full text.")
 ASK_AGAIN = "If you no longer have it, repeat this call and it will go through."
 
 
@@ -1100,6 +1103,7 @@ PREVIEW_CHARS = 4000
 CLIENT_LIMITS, CLIENT_LIMIT = {"Grep": 20000, "Bash": 30000, "Read": MAX_BYTES}, 50000
 CLIENT_PREVIEW, CLIENT_SHOWS = 2000, 2200  # Without and with its wrapper.
 CHUNK = 1 << 20
+CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
 ERROR_LINE_BYTES, LINES_PER_MARK, HITS_PER_MARK = 200, 12, 5000
 
 
@@ -1142,7 +1146,7 @@ def was_asked_for(tool: str, tool_input: Json) -> bool:
         return True
     commands = split_shell(field(tool_input, "command")[:SHELL_CHARS].partition("<<")[0]) if tool == "Bash" else []
     last_of_pipes = [words for words, after in zip(commands, [*commands[1:], [";"]]) if after[0] not in "|>"]
-    return any(program(words) in VIEWERS and len(words) + (words[0] == "|") > 2 for words in last_of_pipes)
+    return any(program(words) in VIEWERS and len(words) > 2 for words in last_of_pipes)
 
 
 def find_errors(chunk: bytes, offset: int, line: int, found: dict[str, Json]) -> None:
@@ -1170,19 +1174,24 @@ def survey(stream: BinaryIO) -> Json:
     while chunk := stream.read(CHUNK) + stream.readline(CHUNK):
         hasher.update(chunk)
         find_errors(chunk, size, newlines + 1, found)
-        head, tail = head or chunk[:PREVIEW_CHARS], (tail + chunk[-PREVIEW_CHARS:])[-PREVIEW_CHARS:]
+        head, tail = (head + chunk[:PREVIEW_CHARS])[:PREVIEW_CHARS], (tail + chunk[-PREVIEW_CHARS:])[-PREVIEW_CHARS:]
         size, newlines = size + len(chunk), newlines + chunk.count(b"\n")
-        chars += len(chunk if chunk.isascii() else chunk.translate(None, bytes(range(0x80, 0xC0))))
+        chars += len(chunk if chunk.isascii() else chunk.translate(None, CONTINUATIONS))
     errors = [line for seen in found.values() for line in seen["lines"].values()]
     return {"result": hasher.hexdigest(), "bytes": size, "chars": chars, "head": head, "tail": tail, "errors": errors,
-            "lines": newlines + (not tail.endswith(b"\n"))}  # fmt: skip
+            "lines": newlines + (not tail.endswith(b"\n"))}
+
+
+def decode_piece(piece: bytes) -> str:
+    """Decode part of an output, leaving out a character that is cut in two at either end."""
+    return codecs.utf_8_decode(piece.lstrip(CONTINUATIONS), "replace", False)[0]
 
 
 def middle_errors(facts: Json, start: int, end: int, room: int) -> list[str]:
     """Return the most telling error lines between two offsets that fit the room, numbered and in order."""
     chosen: dict[int, str] = {}
     for number, at, text, whole in facts["errors"]:
-        line = f"[line {number}{'' if whole else ', in part'}] {text.decode('utf-8', 'replace')}"
+        line = f"[line {number}{'' if whole else ', in part'}] {decode_piece(text)}"
         if start <= at < end and number not in chosen and len(line) < room:
             chosen[number], room = line, room - len(line) - 1
     return [chosen[number] for number in sorted(chosen)]
@@ -1191,7 +1200,7 @@ def middle_errors(facts: Json, start: int, end: int, room: int) -> list[str]:
 def preview(facts: Json, path: str, room: int) -> str:
     """Return a verbatim head, error lines and tail in `room` characters, with each cut marked."""
     title = (f"overloop: output trimmed. All {facts['chars']:,} characters ({facts['lines']:,} lines) "
-             f"are in {path} (search it, or Read a range).")  # fmt: skip
+             f"are in {path} (search it, or Read a range).")
     room = max(room - len(title) - 120, 120)  # The marks at the cuts take up to 120.
     head = facts["head"][: room // 4]
     head = head[: head.rfind(b"\n") + 1] or head
@@ -1202,12 +1211,12 @@ def preview(facts: Json, path: str, room: int) -> str:
     resume = facts["lines"] - tail.count(b"\n", 0, len(tail) - 1)
     return "\n".join([
         title,
-        head.decode("utf-8", "replace").removesuffix("\n"),
+        decode_piece(head).removesuffix("\n"),
         "[… cut" + ("" if head.endswith(b"\n") else " in mid-line") + ("; error lines follow …]" if errors else " …]"),
         *errors,
         f"[… resumes {'at' if whole_tail else 'in the middle of'} line {resume} …]",
-        tail.decode("utf-8", "replace"),
-    ])  # fmt: skip
+        decode_piece(tail),
+    ])
 
 
 def trimmed_read(text: str, first: int, path: str, room: int) -> tuple[str, str]:
@@ -1216,7 +1225,7 @@ def trimmed_read(text: str, first: int, path: str, room: int) -> tuple[str, str]
     head = head.rpartition("\n")[0] or head
     last = first + head.count("\n")
     return head, (f"overloop: you were shown only lines {first}-{last} of this file. Do not Write the file from this "
-                  f"view: the rest would be lost. Read on with offset={last + 1}; a copy is in {path}")  # fmt: skip
+                  f"view: the rest would be lost. Read on with offset={last + 1}; a copy is in {path}")
 
 
 def guard_size(config: Config, event: Json, world: World) -> Json:
@@ -1229,7 +1238,7 @@ def guard_size(config: Config, event: Json, world: World) -> Json:
     seen = {**outcome(text + field(response, "stderr")), "shown": CLIENT_SHOWS if client_cuts else len(text)}
     due = (config["truncate_enabled"] and listed(tool, config["truncate_tools"])
            and max(len(text), field(response, "persistedOutputSize", int)) > config["truncate_max_chars"]
-           and (client_cuts or not was_asked_for(tool, tool_input)))  # fmt: skip
+           and (client_cuts or not was_asked_for(tool, tool_input)))
     if not due and not saved:
         return seen
     with world.open_saved(saved, text) if saved else io.BytesIO(text.encode("utf-8", "surrogatepass")) as stream:
@@ -1246,7 +1255,7 @@ def guard_size(config: Config, event: Json, world: World) -> Json:
         if due and len(message + notice) < seen["shown"]:
             world.spill(config, name, stream, {"tool": tool, "summary": caption(tool_input), "chars": facts["chars"]})
             seen["trim"] = verdict("trim", "size", "replace", f"{tool} `{caption(tool_input)}`", message=message,
-                                   notice=notice, avoided=seen["shown"])  # fmt: skip
+                                   notice=notice, avoided=seen["shown"])
     return seen
 
 
@@ -1287,13 +1296,13 @@ SEVERITY = {"": 0, "warn": 1, "ask": 2, "deny": 2, "halt": 3}
 def new_run(number: int = 0) -> Json:
     """Return what all agents of a session share, for the work that follows one prompt."""
     return {"number": number, "prompt": "", "prompt_id": "", "changes": 0, "contexts": 0, "calls": 0, "tokens": 0,
-            "offsets": None, "usage": {}, "forked": "", "told": [], "notes": [], "halted": ""}  # fmt: skip
+            "offsets": None, "usage": {}, "forked": "", "told": [], "notes": [], "halted": ""}
 
 
 def new_history() -> Json:
     """Return what is known of one agent: its recent steps, and the files and outputs that it has been given."""
     return {"run": -1, "changes": 0, "contexts": 0, "count": 0, "turn": 0, "steps": [], "files": {}, "outputs": {},
-            "episode": {}, "thrash": [{}, {}]}  # fmt: skip
+            "episode": {}, "thrash": [{}, {}]}
 
 
 class Judge:
@@ -1302,7 +1311,6 @@ class Judge:
     def __init__(self, config: Config, run: Json, history: Json, event: Json, world: World) -> None:
         self.config, self.run, self.history, self.event, self.world = config, run, history, event, world
         self.name, self.agent = field(event, "hook_event_name"), field(event, "agent_id")
-        history.update(history or new_history())
         self.steps: list[Step] = history["steps"]
         if history["run"] != run["number"]:
             history.update(run=run["number"], changes=run["changes"], files={}, outputs={}, episode={})
@@ -1478,7 +1486,7 @@ class Judge:
             return
         step["error"] = error_of(step)
         step["fresh"] = not any(other is not step and (other["call"], other.get("result")) == (
-            step["call"], step["result"]) for other in self.steps)  # fmt: skip
+            step["call"], step["result"]) for other in self.steps)
         if step.pop("blocked", None) or step["tool"] in ANSWER_TOOLS:  # An `ask` that ran was approved.
             self.mark("answer")
         if step["kind"] == "edit" and step["status"] == "ok":
@@ -1538,7 +1546,9 @@ class Judge:
         elif step["tool"] == "Read":
             found += self.deliver_read(step, text)
         elif dedupes(self.config, step):
-            known = {key: step[key] for key in ("result", "time", "shown")}
+            first = self.history["outputs"].get(step["call"], step)["time"]  # A hit does not renew the client's cache.
+            fetched = first if step["time"] - first < FETCH_CACHE else step["time"]
+            known = {"result": step["result"], "shown": step["shown"], "time": fetched}
             newest(self.history["outputs"], step["call"], known, REMEMBERED)
         return found
 
@@ -1652,7 +1662,8 @@ class World:
         """Add to a run the usage that its transcripts have gained. A run's first call only notes where they end."""
         starting, run["offsets"] = run["offsets"] is None, run["offsets"] or {}
         subagents = os.path.join(transcript.removesuffix(".jsonl"), "subagents")
-        paths = [os.path.join(folder, name) for folder, _, names in os.walk(subagents) for name in names]
+        walk = os.walk(subagents) if os.path.isdir(subagents) else ()
+        paths = [os.path.join(folder, name) for folder, _, names in walk for name in names]
         for path in (path for path in [transcript, *paths] if path.endswith(".jsonl") and os.path.isfile(path)):
             size, key = os.path.getsize(path), digest(path)
             if run["offsets"].setdefault(key, size if starting else 0) < size:
@@ -1687,7 +1698,7 @@ STATE_BYTES = 240 << 10
 # folder: (days, megabytes). Spills have their limits in the configuration.
 RETENTION = {"state": (7, 50), "incidents": (90, 50)}
 COUNTERS = ("loops_blocked", "loop_warnings", "reads_blocked", "outputs_trimmed", "halts", "chars_saved", "runs",
-            "runs_looped")  # fmt: skip
+            "runs_looped")
 # Ledger rows are summed ever more coarsely as they age: (up to this age, by this period). Older ones go by day.
 LEDGER_PERIODS = ((2 * HOUR, MINUTE), (2 * DAY, 15 * MINUTE))
 LEDGER_SLACK, LEDGER_SESSIONS = 128 << 10, 2000
@@ -1698,32 +1709,31 @@ def state_path(session: str) -> str:
     return home("state", digest(session) + ".state")
 
 
-def load_state(session: str) -> dict[bytes, bytes]:
-    """Return a session's lines, unparsed: one for the run, one for each agent. A damaged file is an empty one."""
+def state_header(body: bytes) -> bytes:
+    """Return the first line of a state file. Whatever does not match it, torn or from another version, is dropped."""
+    return f"overloop state {FORMAT} {__version__} {marshal.version} {digest(body)}".encode()
+
+
+def load_state(session: str, agent: str) -> tuple[Json, Json, dict[str, bytes]]:
+    """Return a session's run, one agent's history, and the other agents' histories still packed."""
     header, _, body = read_file(state_path(session)).partition(b"\n")
-    if header != f"overloop state {FORMAT} {digest(body)}".encode():
-        return {}
-    return {line[:16]: line[17:] for line in body.split(b"\n")}
+    run, packed = marshal.loads(body) if header == state_header(body) else (new_run(), {})
+    return run, marshal.loads(packed.pop(digest(agent))) if digest(agent) in packed else new_history(), packed
 
 
-def state_key(agent: str | None) -> bytes:
-    """Return the key of an agent's line, or with None the run's."""
-    return digest(dumps(agent)).encode()
-
-
-def save_state(session: str, lines: dict[bytes, bytes], run: Json, agent: str, history: Json) -> None:
+def save_state(session: str, agent: str, run: Json, history: Json, packed: dict[str, bytes]) -> None:
     """Write a session's state. To stay in bounds it drops the agents idle the longest, then old steps."""
-    for key, value in ((state_key(agent), history), (state_key(None), run)):
-        lines.pop(key, None)
-        lines[key] = encode(dumps(value))
-    while sum(len(line) + 18 for line in lines.values()) > STATE_BYTES and (len(lines) > 2 or history["steps"]):
-        if len(lines) > 2:
-            del lines[next(iter(lines))]
+    packed[digest(agent)] = marshal.dumps(history)
+    while len(body := marshal.dumps((run, packed))) > STATE_BYTES and (len(packed) > 1 or history["steps"]):
+        if len(packed) > 1:
+            del packed[next(iter(packed))]
         else:
             del history["steps"][: len(history["steps"]) // 4 + 1]
-            lines[state_key(agent)] = encode(dumps(history))
-    body = b"\n".join(key + b" " + line for key, line in lines.items())
-    write_file(state_path(session), [f"overloop state {FORMAT} {digest(body)}\n".encode(), body])
+            packed[digest(agent)] = marshal.dumps(history)
+    # Not write_file: a rename over a file makes ext4 flush it, and a history that lacks an event is best lost.
+    remove(state_path(session))
+    with open_private(state_path(session), "wb") as file:
+        file.write(state_header(body) + b"\n" + body)
 
 
 def chars_saved(found: Verdict) -> int:
@@ -1855,9 +1865,9 @@ def case_steps(steps: list[Step], found: Verdict) -> list[Json]:
             case.append({"event": step["kind"], "time": at})
             continue
         facts = {"result": step.get("text"), "file": step.get("stamp"), "parallel": step["turn"] == turn or None,
-                 "error": step["status"] in ("failed", "rejected") or None, "blocked": step.get("blocked")}  # fmt: skip
+                 "error": step["status"] in ("failed", "rejected") or None, "blocked": step.get("blocked")}
         case.append({"tool": step["tool"], "input": step["input"], "cwd": step["cwd"], "time": at,
-                     **{key: value for key, value in facts.items() if value is not None}})  # fmt: skip
+                     **{key: value for key, value in facts.items() if value is not None}})
         turn = step["turn"]
     return case
 
@@ -1871,9 +1881,9 @@ def save_incident(judge: Judge, found: Verdict) -> None:
         "session": judge.world.session, "agent": judge.agent[:200], "project": judge.world.project,
         **{key: found[key] for key in ("guard", "rule", "action", "summary", "message")},
         "settings": {key: value for key, value in judge.config.items() if key != "notify_command"},
-        "spent": {"calls": judge.run["calls"] - calls, "tokens": judge.run["tokens"]},
+        "spent": {"calls": max(judge.run["calls"] - calls, 0), "tokens": judge.run["tokens"]},
         "steps": steps, "expect": {"guard": found["guard"], "catch": {"warn": calls}},
-    }  # fmt: skip
+    }
     write_file(path, [encode(dumps(mask_secrets(case, {})) + "\n")])
     for name in expired("incidents", *RETENTION["incidents"]):
         remove(home("incidents", name))
@@ -1894,7 +1904,7 @@ def notify(command: list[str], document: bytes) -> str:
     with tempfile.TemporaryFile() as output:  # Not a pipe, which a child left behind would hold open.
         try:
             code = subprocess.run([os.path.expanduser(command[0]), *command[1:]], input=document, stdout=output,
-                                  stderr=output, timeout=NOTIFY_SECONDS, check=False).returncode  # fmt: skip
+                                  stderr=output, timeout=NOTIFY_SECONDS, check=False).returncode
         except subprocess.TimeoutExpired:
             return f"notify_command was stopped after {NOTIFY_SECONDS} s"
         except (OSError, ValueError) as error:
@@ -1921,7 +1931,7 @@ def notify_detached(path: str) -> None:
                 stdin=incident, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=home(),
                 env={**os.environ, "OVERLOOP_HOME": home()}, start_new_session=True,
                 creationflags=0x08000200 if os.name == "nt" else 0,  # CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP
-            )  # fmt: skip
+            )
     except OSError as error:
         log_error(f"notify_command could not start: {error}")
 
@@ -1956,12 +1966,10 @@ def in_session(config: Config, event: Json, world: World, work: Callable[[Judge]
     """Do some judging under the session's lock, and store all that follows from it before anyone is answered."""
     session, agent = field(event, "session_id"), field(event, "agent_id")
     with lock(state_path(session).removesuffix(".state") + ".lock"):
-        lines = load_state(session)
-        run = loads(lines[state_key(None)].decode()) if lines else new_run()
-        history = loads(lines.get(state_key(agent), b"{}").decode())
+        run, history, others = load_state(session, agent)
         judge = Judge(config, run, history, event, world)
         verdicts = work(judge)
-        save_state(session, lines if history["run"] == run["number"] else {}, run, agent, history)
+        save_state(session, agent, run, history, others if history["run"] == run["number"] else {})
         new = [found for found in verdicts if not found.get("counted")]
         for found in new:
             if "incident" in found:
@@ -2009,11 +2017,11 @@ def fail_open(raw: bytes, error: BaseException) -> None:
     except Exception:
         name = b"".join(session).decode("utf-8", "replace")
     remove(state_path(name))
-    where = error.__traceback__
-    while where and where.tb_next:
-        where = where.tb_next
-    known = isinstance(error, (OverloopError, OSError)) or not where
-    log_error(str(error) if known else f"bug: {error!r} at line {where and where.tb_lineno} of {__version__}")
+    line, trace = 0, error.__traceback__
+    while trace and trace.tb_frame.f_globals is globals():
+        line, trace = trace.tb_lineno, trace.tb_next
+    known = isinstance(error, (OverloopError, OSError))
+    log_error(str(error) if known else f"bug: {error!r} at line {line} of overloop.py {__version__}")
 
 
 def hook(lib: str = "", work: Callable[[Json], list[Verdict]] = handle) -> None:
@@ -2104,14 +2112,27 @@ def read_settings(path: str) -> tuple[Json, str]:
     return settings, text
 
 
+def readable_settings(path: str) -> Json:
+    """Return a file's settings, or none if it has faults, for callers that only look."""
+    try:
+        return parse_object(read_text(path), path)
+    except (OverloopError, OSError):
+        return {}
+
+
+def backup_path(path: str, content: bytes) -> str:
+    """Return where one version of a settings file is backed up."""
+    return home("backup", f"{digest(path)}.{digest(content)}.json")
+
+
 def render_settings(settings: Json, old: str, path: str) -> bytes:
     """Return settings in the layout of the old text, or the very bytes of a backup that has just these settings."""
     import json
 
     for _, _, name in stored("backup"):
-        if name.startswith(digest(path)) and name.endswith(".json"):
-            if dumps(read_settings(home("backup", name))[0]) == dumps(settings):
-                return read_file(home("backup", name))
+        backup = home("backup", name)
+        if backup == backup_path(path, read_file(backup)) and dumps(readable_settings(backup)) == dumps(settings):
+            return read_file(backup)
     keyed = next((line for line in old.split("\n") if line.lstrip().startswith('"')), '  "')
     try:
         text = json.dumps(settings, indent=keyed.partition('"')[0], ensure_ascii=False, allow_nan=False)
@@ -2125,9 +2146,9 @@ def write_settings(path: str, content: bytes | None) -> None:
     real, mode = os.path.realpath(path), 0o600
     if os.path.exists(real):
         mode = os.stat(real).st_mode & 0o7777
-        backup = home("backup", f"{digest(path)}.{digest(read_file(real))}.json")
-        write_file(backup, [read_file(real)], sync=True)
-        say(f"Backup: {backup}")
+        old = read_file(real)
+        write_file(backup_path(path, old), [old], sync=True)
+        say(f"Backup: {backup_path(path, old)}")
     if content is None:
         os.unlink(real)
     else:
@@ -2207,7 +2228,7 @@ def add_overloop(settings: Json, python: str, model_python: str, new_file: bool)
     """Merge overloop into settings, and list in them what had to be created."""
     added = receipt(settings) + ["file"] * new_file
     wanted = [("hooks", {}), *((f"hooks.{event}", []) for event in EVENTS), ("env", {}),
-              (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH), ("permissions", {}), ("permissions.allow", [])]  # fmt: skip
+              (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH), ("permissions", {}), ("permissions.allow", [])]
     for name, value in wanted:
         parent, _, key = name.rpartition(".")
         if key not in (holder := settings[parent] if parent else settings):
@@ -2248,7 +2269,7 @@ def changes(old: Json, new: Json) -> list[str]:
 
     def facts(settings: Json) -> Json:
         hooks = {f"hook {event}{' (model)' * (boot_of(hook_entry) == MODEL_BOOT)}": [group.get("matcher"), hook_entry]
-                 for event, group, hook_entry in entries(settings) if boot_of(hook_entry)}  # fmt: skip
+                 for event, group, hook_entry in entries(settings) if boot_of(hook_entry)}
         rules = {f"permission {rule}": 1 for rule in field(settings.get("permissions"), "allow", list)}
         length = field(settings, "env", dict).get(OUTPUT_VARIABLE)
         return {**hooks, **rules, **({f"env {OUTPUT_VARIABLE}={length}": 1} if length else {})}
@@ -2288,13 +2309,13 @@ def self_test(hook_entry: Json) -> str:
     import tempfile
 
     call = {"session_id": "self-test", "hook_event_name": "PreToolUse", "tool_name": "Bash",
-            "tool_input": {"command": "make"}}  # fmt: skip
+            "tool_input": {"command": "make"}}
     with tempfile.TemporaryDirectory() as scratch:
         env = {name: value for name, value in os.environ.items() if not name.startswith("OVERLOOP_")}
         try:
             runs = [subprocess.run([hook_entry["command"], *hook_entry["args"]], capture_output=True, timeout=30,
                                    input=encode(dumps({**call, "tool_use_id": attempt})), check=False,
-                                   env={**env, "OVERLOOP_HOME": scratch}) for attempt in "123"]  # fmt: skip
+                                   env={**env, "OVERLOOP_HOME": scratch}) for attempt in "123"]
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"the hook could not be run: {error}"
         said = read_file(os.path.join(scratch, "errors.log")) + runs[-1].stderr
@@ -2314,14 +2335,14 @@ def check_client() -> Check:
         return "client", "note", f"there is no `claude` on PATH; {needed}", ""
     try:
         said = subprocess.run([client, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30,
-                              check=False).stdout.decode("utf-8", "replace")  # fmt: skip
+                              check=False).stdout.decode("utf-8", "replace")
     except (OSError, subprocess.TimeoutExpired):
         said = ""
     if not (version := re.search(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", said)):
         return "client", "note", f"{client} did not tell its version; {needed}", ""
     if tuple(map(int, version.groups())) < OLDEST_CLIENT:
         return ("client", "fault", f"{client} is {version[0]}, and {needed}: an older one may silently ignore the "
-                "whole settings file, permission rules included", "run `claude update`")  # fmt: skip
+                "whole settings file, permission rules included", "run `claude update`")
     return "client", "ok", f"Claude Code {version[0]}", ""
 
 
@@ -2330,7 +2351,7 @@ def check_overlap(config: Config, settings: Json, path: str) -> Iterator[Check]:
     import re
 
     tools = [tool for tool in ("Bash", "Read", "Grep", "Glob", "WebFetch", "mcp__server__tool")
-             if listed(tool, config["truncate_tools"]) and config["truncate_enabled"]]  # fmt: skip
+             if listed(tool, config["truncate_tools"]) and config["truncate_enabled"]]
     for event, group, other in entries(settings):
         if event == "PostToolUse" and not boot_of(other):
             words = set(re.findall(r"\w+", field(group, "matcher")))
@@ -2338,21 +2359,13 @@ def check_overlap(config: Config, settings: Json, path: str) -> Iterator[Check]:
                 command = one_line(field(other, "command") or field(other, "type"), 60)
                 yield ("other hooks", "note", f"`{command}` in {path} also sees the output of {', '.join(shared)}; the "
                        "last PostToolUse hook to rewrite an output wins, so a preview could undo a redaction",
-                       "if that hook rewrites output, take those tools out of truncate_tools")  # fmt: skip
+                       "if that hook rewrites output, take those tools out of truncate_tools")
 
 
 def settings_in_reach(project: str) -> list[str]:
     """Return the settings files that apply in a folder: the user's, the repository's local one and its shared one."""
     local = settings_path(project)
     return list(dict.fromkeys([settings_path(None), local, local.replace("settings.local.json", "settings.json")]))
-
-
-def readable_settings(path: str) -> Json:
-    """Return a file's settings, or none if it has faults, for callers that only look."""
-    try:
-        return parse_object(read_text(path), path)
-    except (OverloopError, OSError):
-        return {}
 
 
 def has_extra(python: str) -> bool:
@@ -2410,7 +2423,7 @@ def install(args: Namespace, config: Config) -> int:
     if problem := self_test(own_entries(read_settings(path)[0])["PreToolUse"]):
         raise OverloopError(f"{problem} Run `overloop doctor`.")
     say(f"overloop {__version__} is installed, and its hook blocked a test loop. New Claude Code sessions are guarded.",
-        f"Launcher: {launcher_path()}")  # fmt: skip
+        f"Launcher: {launcher_path()}")
     return 0
 
 
@@ -2477,10 +2490,10 @@ def check_registration(config: Config, settings: Json, path: str) -> Iterator[Ch
         python = field(own_entries(settings, MODEL_BOOT).get("PostToolBatch"), "command")
         if not (has_extra(python) if users or python == sys.executable else os.path.isfile(python)):
             yield ("model", "fault", "the `semantic` extra is missing, so the hook falls back to hashed vectors",
-                   f'in a clone, `pip install ".[semantic]"`, then {fix} from that environment')  # fmt: skip
+                   f'in a clone, `pip install ".[semantic]"`, then {fix} from that environment')
         elif not os.path.isfile(os.path.join(model_folder(config), "tokenizer.json")):
             yield ("model", "fault", f"there is no model in {model_folder(config)}, so the hook falls back to hashed "
-                   "vectors", "run `overloop download-model`")  # fmt: skip
+                   "vectors", "run `overloop download-model`")
         else:
             yield "model", "ok", model_folder(config), ""
 
@@ -2523,7 +2536,7 @@ def check_data(config: Config) -> Iterator[Check]:
     log = read_file(home("errors.log")).decode("utf-8", "replace").splitlines()
     if recent := [line for line in log if line[:19] >= yesterday]:
         yield ("errors", "fault", f"{len(recent)} in the last day; the latest: {recent[-1]}",
-               f"deal with the causes in {home('errors.log')}, then delete that file")  # fmt: skip
+               f"deal with the causes in {home('errors.log')}, then delete that file")
     else:
         yield "errors", "ok", "none in the last day", ""
 
@@ -2559,7 +2572,7 @@ def print_table(rows: list[list[Any]]) -> None:
     terminal = sys.stdout.isatty()
     for index, row in enumerate(cells):
         line = "  ".join(cell.rjust(width) if isinstance(sample, int) else cell.ljust(width)
-                         for cell, width, sample in zip(row, widths, rows[-1])).rstrip()  # fmt: skip
+                         for cell, width, sample in zip(row, widths, rows[-1])).rstrip()
         room = max(os.get_terminal_size().columns or 80, sum(widths[:-1]) + 2 * len(row) + 15) if terminal else 0
         line = line[: room - 1] + "…" if 0 < room < len(line) else line
         print(f"\x1b[1m{line}\x1b[0m" if terminal and not index and not os.environ.get("NO_COLOR") else line)
@@ -2596,10 +2609,10 @@ def selected(rows: list[Json], args: Namespace) -> list[Json]:
     """Return the rows that pass --since, --project and --session."""
     since = int(parse_since(args.since)) if args.since else 0
     folders = tuple(os.path.normcase(os.path.join(resolve(folder), "")) for folder in args.project or []
-                    for resolve in (os.path.abspath, os.path.realpath))  # fmt: skip
+                    for resolve in (os.path.abspath, os.path.realpath))
     inside = {name: os.path.normcase(name + os.sep).startswith(folders) for name in {row["project"] for row in rows}}
     return [row for row in rows if row["time"] >= since and (not folders or inside[row["project"]])
-            and row["session"].startswith(args.session or "")]  # fmt: skip
+            and row["session"].startswith(args.session or "")]
 
 
 def total(rows: list[Json]) -> Json:
@@ -2621,7 +2634,7 @@ def print_stats(report: Json, last_row: str) -> None:
     periods = {"today": report["today"], "7 days": report["week"], last_row: report["totals"]}
     for title, groups in (("period", periods), ("guard", report["guards"]), ("project", report["projects"])):
         rows = [[*(sums[name] for name in COUNTERS[:5]), sums["tokens_saved_estimate"], name]
-                for name, sums in groups.items()]  # fmt: skip
+                for name, sums in groups.items()]
         if rows:
             print_table([[*LABELS, "~tokens saved", title], *rows[:10]])
             say(f"and {len(rows) - 10} more; --json has them all\n".strip() * (len(rows) > 10))
@@ -2655,7 +2668,7 @@ def stats(args: Namespace, config: Config) -> int:
     elif args.line:
         sums = report["totals" if args.since or args.session else "today"]
         say("overloop: {loops_blocked} loops, {reads_blocked} reads, {outputs_trimmed} trims, "
-            "~{tokens_saved_estimate:,} tokens saved".format(**sums))  # fmt: skip
+            "~{tokens_saved_estimate:,} tokens saved".format(**sums))
     else:
         print_stats(report, f"since {args.since}" if args.since else "all time")
         if damaged:
@@ -2672,9 +2685,9 @@ def alert(args: Namespace, config: Config) -> int:
     percent = 100 * looped / runs if runs else 0.0
     firing = runs >= args.min_runs and percent > args.threshold
     summary = (f"{looped} of {runs} runs ({percent:.1f}%) hit the loop guard in {args.since}; the line is "
-               f"{args.threshold:g}% of at least {args.min_runs} runs.")  # fmt: skip
+               f"{args.threshold:g}% of at least {args.min_runs} runs.")
     report = {"firing": firing, "runs": runs, "runs_looped": looped, "percent": percent, "threshold": args.threshold,
-              "min_runs": args.min_runs, "window": args.since, "rule": "alert", "summary": summary}  # fmt: skip
+              "min_runs": args.min_runs, "window": args.since, "rule": "alert", "summary": summary}
     if args.json:
         print_json(report)
     else:
@@ -2694,7 +2707,7 @@ def list_stored(kind: str) -> list[Json]:
             info = parse_row(read_file(home("spill-info" if kind == "spills" else folder, name[:16] + ".json")))
             keys = ("tool",) if kind == "spills" else ("rule", "action")
             row = {"id": name[:16], "path": home(folder, name), "time": int(changed),
-                   **{key: field(info, key) for key in (*keys, "summary", "session", "project")}}  # fmt: skip
+                   **{key: field(info, key) for key in (*keys, "summary", "session", "project")}}
             rows.append({**row, "chars": field(info, "chars", int) or size, "bytes": size} if kind == "spills" else row)
     return rows
 
@@ -2738,11 +2751,11 @@ def show_spill(spill: Json) -> None:
 
 def spills(args: Namespace, config: Config) -> int:
     """List, show, delete or prune the saved outputs."""
-    if bool(args.ids) != (args.action in ("show", "delete")):
-        raise OverloopError(f"`spills {args.action}` {'takes no id' if args.ids else 'needs an id'}")
+    if bool(args.names) != (args.action in ("show", "delete")):
+        raise OverloopError(f"`spills {args.action}` {'takes no id' if args.names else 'needs an id'}")
     if args.action == "list":
         return print_stored("spills", args, ("chars", "tool", "summary"))
-    rows = selected(list_stored("spills"), args) if args.action == "prune" else find_stored("spills", args.ids)
+    rows = selected(list_stored("spills"), args) if args.action == "prune" else find_stored("spills", args.names)
     if args.action == "show":
         for row in rows:
             if args.json:
@@ -2789,8 +2802,8 @@ def companion(module: str, name: str) -> Callable[[Namespace, Config], int]:
 
 def incidents(args: Namespace, config: Config) -> int:
     """List, show or export the captured loops and spent budgets."""
-    if bool(args.id) == (args.action == "list"):
-        raise OverloopError(f"`incidents {args.action}` {'takes no id' if args.id else 'needs an id'}")
+    if len(args.names) != (args.action != "list"):
+        raise OverloopError(f"`incidents {args.action}` takes {'no id' if args.action == 'list' else 'one id'}")
     if args.action == "list":
         return print_stored("incidents", args, ("rule", "action", "summary"))
     return companion("overloop_replay", args.action + "_incident")(args, config)
@@ -2816,9 +2829,9 @@ def build_parser() -> ArgumentParser:
             sub.add_argument("--json", action="store_true", help="print JSON")
         if since:
             sub.add_argument(since, dest="since", metavar="WHEN", default="30m" if since == "--window" else None,
-                             help="30m, 12h, 7d, today or a date")  # fmt: skip
+                             help="30m, 12h, 7d, today or a date")
             sub.add_argument("--project", action="append", nargs="?", const=".", metavar="DIR",
-                             help="only at or below this folder (default: here); may be repeated")  # fmt: skip
+                             help="only at or below this folder (default: here); may be repeated")
             sub.add_argument("--session", metavar="ID", help="only this session")
         return sub.add_argument
 
@@ -2836,12 +2849,12 @@ def build_parser() -> ArgumentParser:
     add("--prometheus", **flag, help="counters for the textfile collector")
     add = command("spills", spills, "list, show, delete or prune saved outputs", since="--since")
     add("action", nargs="?", default="list", choices=("list", "show", "delete", "prune"))
-    add("ids", nargs="*", metavar="ID", help="an id, or its start")
+    add("names", nargs="*", metavar="ID", help="an id, or its start")
     add("--all", **flag, help="prune every spill, not only the expired ones")
     add("--dry-run", **flag, help="only show what would be deleted")
     add = command("incidents", incidents, "list, show or export captured loops and spent budgets", since="--since")
     add("action", nargs="?", default="list", choices=("list", "show", "export"))
-    add("id", nargs="?", metavar="ID", help="an id, or its start")
+    add("names", nargs="*", metavar="ID", help="an id, or its start")
     add("--expect", choices=("catch", "none"), default="catch", help="export as a real loop, or as a wrong block")
     add("-o", "--output", metavar="FILE", help="export to this file, not to stdout")
     add("--force", **flag, help="overwrite the file")
@@ -2849,10 +2862,10 @@ def build_parser() -> ArgumentParser:
     add("--threshold", type=percentage, default=1.0, metavar="PERCENT", help="the line (default: 1)")
     add("--min-runs", type=int, default=20, metavar="N", help="stay quiet below this many runs (default: 20)")
     add = command("scan", companion("overloop_replay", "scan"), "replay transcripts to see what would be stopped")
-    add("paths", nargs="*", metavar="PATH", help="files or folders (default: your own history)")
+    add("names", nargs="*", metavar="PATH", help="files or folders (default: your own history)")
     add("--top", type=int, default=10, metavar="N", help="how many transcripts to list (default: 10)")
     add = command("eval", companion("overloop_replay", "evaluate"), "replay case files; exit 1 if one fails")
-    add("paths", nargs="+", metavar="PATH", help="case files or folders")
+    add("names", nargs="+", metavar="PATH", help="case files or folders")
     add = command("plot", companion("overloop_replay", "plot"), "draw a transcript's progress against its tokens")
     add("transcript", metavar="TRANSCRIPT")
     add("-o", "--output", required=True, metavar="FILE.svg")
@@ -2869,7 +2882,10 @@ def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    if rest and ("names" not in args or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {printable(' '.join(rest))}")
+    args.names = getattr(args, "names", []) + rest  # argparse leaves out ids and paths that follow a flag.
     if "run" not in args:
         parser.print_help()
         return 0

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 NUMBERED_LINE = re.compile(r"^ {0,9}(\d{1,9})[\t→](.*)$", re.MULTILINE)
 OWN_REFUSAL = re.compile(r"(?:PreToolUse:\S{1,200} hook error: )?overloop: ")
 OWN_PREVIEW = re.compile(r"overloop: output trimmed\. All ([\d,]{1,20}) characters")
+BACKGROUND = ("Command running in background", "Command did not complete within")  # The client's words, not output.
 FAILURE_CHARS = 11000  # Of a longer failure, the client passes on only the two ends.
 KEPT = 200  # Agents, files and results that a replay remembers.
 
@@ -79,6 +80,8 @@ class RecordedWorld(overloop.World):
         lines: dict[Any, int] = {int(number): hash(text) for number, text in shown}
         if not lines and call.result is not None:
             lines = {step["call"]: hash(call.text)}
+        if call.result is not None:
+            lines["missing"] = call.failed
         file = self.files.get(step["path"])
         if not file or any(file["lines"].get(number, text) != text for number, text in lines.items()):
             file = {"stamp": str(next(self.versions)), "lines": {}, "length": 0, "sizes": {}}
@@ -119,7 +122,7 @@ def structured(call: Call) -> Any:
     saved = re.match(r"<persisted-output>\n[^\n]{0,100} saved to: ([^\n]*)", call.text)
     path = saved[1] if saved else "(in the record)" * (len(call.text) > overloop.CLIENT_LIMITS["Bash"])
     shapes = {
-        "Bash": {"stdout": call.text, "persistedOutputPath": path},
+        "Bash": {"stdout": "" if call.text.startswith(BACKGROUND) else call.text, "persistedOutputPath": path},
         "Read": {"file": {"content": call.text}},
         "Grep": {"content": call.text},
         "Glob": {"filenames": call.text.split("\n")},
@@ -142,7 +145,7 @@ class Replay:
     def send(self, name: str, agent: str = "", **fields: Any) -> list[Verdict]:
         """Judge one event."""
         event = {"hook_event_name": name, "agent_id": agent, **fields}
-        history = self.histories.get(agent, {})
+        history = self.histories.get(agent) or overloop.new_history()
         newest(self.histories, agent, history, KEPT)
         output = overloop.guard_size(self.config, event, self.world) if name == "PostToolUse" else {}
         verdicts = overloop.Judge(self.config, self.run, history, event, self.world).verdicts(output)
@@ -158,7 +161,7 @@ class Replay:
                 call_id, place = self.places[found["step"]]
                 facts = {key: found[key] for key in ("guard", "rule", "action", "summary")}
                 self.findings.append({"tool_use_id": call_id, "call": place, "agent": agent, **facts,
-                                      "chars_saved": overloop.chars_saved(found)})  # fmt: skip
+                                      "chars_saved": overloop.chars_saved(found)})
 
     def happen(self, kind: str, agent: str = "") -> None:
         """Replay something other than a call."""
@@ -171,7 +174,8 @@ class Replay:
         elif kind == "change":
             self.run["changes"] += 1
         else:
-            overloop.Judge(self.config, self.run, self.histories.setdefault(agent, {}), {}, self.world).mark(kind)
+            history = self.histories.setdefault(agent, overloop.new_history())
+            overloop.Judge(self.config, self.run, history, {}, self.world).mark(kind)
 
     def message(self, calls: list[Call], agent: str = "") -> None:
         """Replay the calls of one model message."""
@@ -392,7 +396,7 @@ class Transcript:
                 newest(self.seen, block["id"], True, 1000)
                 calls[block["id"]] = Call(block["id"], field(block, "name"), field(block, "input", dict),
                                           field(row, "cwd"), seconds(field(row, "timestamp")),
-                                          tokens=self.usage["tokens"] or self.estimate)  # fmt: skip
+                                          tokens=self.usage["tokens"] or self.estimate)
 
     def take_results(self, row: Json, blocks: list[Json], agent: str) -> None:
         """Join results to their calls."""
@@ -425,7 +429,7 @@ def print_scan(reports: list[Json], totals: Json, top: int) -> None:
     if flagged and top > 0:
         rows = [[report["calls"], *(report["totals"][name] for name in overloop.COUNTERS[:5]),
                  report["totals"]["tokens_saved_estimate"], os.path.basename(report["path"])]
-                for report in flagged[:top]]  # fmt: skip
+                for report in flagged[:top]]
         overloop.print_table([["calls", "loops", "warned", "reads", "trims", "halts", "~tokens", "transcript"], *rows])
         for report in flagged[: min(top, 3)]:
             if loop := next((found for found in report["findings"] if found["guard"] == "loop"), None):
@@ -446,9 +450,9 @@ def print_scan(reports: list[Json], totals: Json, top: int) -> None:
 def scan(args: Namespace, config: Config) -> int:
     """Report what overloop would have done in past sessions."""
     history = os.path.join(os.path.dirname(overloop.settings_path(None)), "projects")
-    files = sessions_in(args.paths or [history] * os.path.isdir(history))
+    files = sessions_in(args.names or [history] * os.path.isdir(history))
     if not files:
-        overloop.warn(f"there are no .jsonl or .jsonl.gz transcripts in {', '.join(args.paths or [history])}")
+        overloop.warn(f"there are no .jsonl or .jsonl.gz transcripts in {', '.join(args.names or [history])}")
     reports: list[Json] = []
     totals = Counter[str]()
     for index, path in enumerate(files):
@@ -460,7 +464,7 @@ def scan(args: Namespace, config: Config) -> int:
         totals.update(done.replay.totals)
         reports.append({"path": path, "calls": done.replay.calls, "findings": done.replay.findings,
                         "totals": totals_of(done.replay.totals), "unreadable_lines": done.unreadable,
-                        "subagent_files": done.subagents})  # fmt: skip
+                        "subagent_files": done.subagents})
     if sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
     reports.sort(key=lambda report: [-report["totals"][name] for name in ("halts", "loops_blocked", "chars_saved")])
@@ -478,7 +482,7 @@ CASE_STEPS = 20000
 CASE_EVENTS = ("prompt", "compact", "notification", "change", "answer")
 ACTIONS = {"warn": 1, "block": 2, "halt": 3}
 STEP_KEYS = ("tool", "input", "result", "error", "cwd", "time", "wait", "agent", "file", "parallel", "blocked",
-             "allow", "event", "repeat", "steps", "note")  # fmt: skip
+             "allow", "event", "repeat", "steps", "note")
 
 
 def number_in(holder: Json, key: str, default: float = 0) -> float:
@@ -515,6 +519,8 @@ def expand(steps: Any, lap: int = 0) -> Iterator[Json]:
     for step in steps:
         only_keys(step, "a step", STEP_KEYS)
         if "repeat" in step:
+            if number_in(step, "repeat") < 1:
+                raise OverloopError("'repeat' must be 1 or more")
             for number in range(int(number_in(step, "repeat"))):
                 yield from expand(step.get("steps"), number + 1)
         elif step.get("event") not in CASE_EVENTS and not field(step, "tool"):
@@ -524,7 +530,7 @@ def expand(steps: Any, lap: int = 0) -> Iterator[Json]:
         else:
             step = overloop.loads(overloop.dumps(step).replace("{n}", str(lap))) if lap else step
             yield {**step, **{key: flag_in(step, key) for key in ("error", "parallel", "allow")},
-                   **{key: number_in(step, key) for key in ("time", "wait") if key in step}}  # fmt: skip
+                   **{key: number_in(step, key) for key in ("time", "wait") if key in step}}
 
 
 def read_case(path: str) -> Json:
@@ -572,7 +578,7 @@ def replay_case(case: Json, config: Config) -> list[Json]:
             result = step.get("result", "overloop: blocked" if step.get("blocked") else "")
             cwd, failed = field(step, "cwd") or "/project", step["error"] or bool(step.get("blocked"))
             message.append(Call(str(index), step["tool"], field(step, "input", dict), cwd, now, result, failed,
-                                stamp=field(step, "file")))  # fmt: skip
+                                stamp=field(step, "file")))
     return replay.findings
 
 
@@ -583,7 +589,7 @@ def failures(case: Json, findings: list[Json]) -> list[str]:
     for action, within in expect["catch"].items():
         if not any(found["call"] <= within and overloop.SEVERITY[found["action"]] >= ACTIONS[action]
                    and found["guard"] == expect.get("guard", "loop")
-                   and found["rule"] == expect.get("rule", found["rule"]) for found in stops):  # fmt: skip
+                   and found["rule"] == expect.get("rule", found["rule"]) for found in stops):
             wrong.append(f"no {action} within {within} calls")
     for found in stops:
         severity = overloop.SEVERITY[found["action"]]
@@ -595,8 +601,8 @@ def failures(case: Json, findings: list[Json]) -> list[str]:
 
 def evaluate(args: Namespace, config: Config) -> int:
     """Replay cases, and exit 1 if one fails or 2 if one is unreadable."""
-    if not (files := find_files(args.paths, (".json",))):
-        raise OverloopError(f"there are no .json case files in {', '.join(args.paths)}")
+    if not (files := find_files(args.names, (".json",))):
+        raise OverloopError(f"there are no .json case files in {', '.join(args.names)}")
     results: list[Json] = []
     for path in files:
         try:
@@ -612,7 +618,7 @@ def evaluate(args: Namespace, config: Config) -> int:
     counts = Counter(result["result"] for result in results)
     if args.json:
         overloop.print_json({"cases": results, "passed": counts["pass"], "failed": counts["fail"],
-                             "unreadable": counts["unreadable"]})  # fmt: skip
+                             "unreadable": counts["unreadable"]})
     else:
         say(f"{counts['pass']} passed, {counts['fail']} failed, {counts['unreadable']} unreadable")
     return 2 if counts["unreadable"] else 1 if counts["fail"] else 0
@@ -631,22 +637,22 @@ def timeline_row(step: Json) -> list[str]:
 
 def show_incident(args: Namespace, config: Config) -> int:
     """Print an incident as a timeline."""
-    row = overloop.find_stored("incidents", [args.id])[0]
+    row = overloop.find_stored("incidents", args.names)[0]
     case = read_case(row["path"])
     if args.json:
         overloop.print_json(overloop.parse_object(overloop.read_text(row["path"]), row["path"]))
         return 0
     say(f"Incident {row['id']}: {row['rule']}, {row['action']}, {overloop.clock(row['time'])}",
-        f"Project  {row['project']}", f"Session  {row['session']} {field(case, 'agent')}".rstrip(), "")  # fmt: skip
+        f"Project  {row['project']}", f"Session  {row['session']} {field(case, 'agent')}".rstrip(), "")
     overloop.print_table([["time", "outcome", "step"], *map(timeline_row, case["steps"])])
     say("", field(case, "message"), "",
-        f"If this was wrong: overloop incidents export {row['id']} --expect none -o wrong-block.json")  # fmt: skip
+        f"If this was wrong: overloop incidents export {row['id']} --expect none -o wrong-block.json")
     return 0
 
 
 def export_incident(args: Namespace, config: Config) -> int:
     """Write an incident as a regression case, without the session and project that it came from."""
-    path = overloop.find_stored("incidents", [args.id])[0]["path"]
+    path = overloop.find_stored("incidents", args.names)[0]["path"]
     read_case(path)
     case = overloop.parse_object(overloop.read_text(path), path)
     case = {key: value for key, value in case.items() if key not in ("session", "agent", "project")}
@@ -695,7 +701,7 @@ def marker(name: str, x: float, y: float, title: str = "") -> str:
     """Draw one marker."""
     colour, shape = MARKERS[name]
     return (f'<path d="M{x:.1f} {y:.1f}{shape}" fill="{colour}" stroke="{colour}" stroke-width="2">'
-            f"<title>{html.escape(overloop.printable(title or name))}</title></path>")  # fmt: skip
+            f"<title>{html.escape(overloop.printable(title or name))}</title></path>")
 
 
 def draw(points: list[tuple[int, int]], findings: list[Json], title: str, estimated: bool) -> str:
@@ -709,25 +715,25 @@ def draw(points: list[tuple[int, int]], findings: list[Json], title: str, estima
         return f'<text x="{x}" y="{y}" {style}>{html.escape(one_line(words, 90))}</text>'
 
     parts = [f'<rect width="{WIDTH}" height="{HEIGHT}" fill="#fff"/>',
-             text(LEFT, 30, title, 'font-size="16" font-weight="bold" fill="#1f2328"')]  # fmt: skip
+             text(LEFT, 30, title, 'font-size="16" font-weight="bold" fill="#1f2328"')]
     for value in up:
         parts += [f'<path d="M{LEFT} {place(0, value)[1]}H{RIGHT}" stroke="{"#e5e8eb" if value else "#8c959f"}"/>',
-                  text(LEFT - 8, place(0, value)[1] + 4, short_number(value), 'text-anchor="end"')]  # fmt: skip
+                  text(LEFT - 8, place(0, value)[1] + 4, short_number(value), 'text-anchor="end"')]
     parts += [text(place(value, 0)[0], BOTTOM + 18, short_number(value)) for value in across]
     label = "cumulative tokens" + " (estimated from the length of the text)" * estimated
     parts.append(text((LEFT + RIGHT) / 2, HEIGHT - 14, label))
     parts.append(text(-(TOP + BOTTOM) / 2, 20, "progress: calls that gave something new",
-                      'text-anchor="middle" transform="rotate(-90)"'))  # fmt: skip
+                      'text-anchor="middle" transform="rotate(-90)"'))
     line = " ".join("{},{}".format(*place(x, y)) for x, y in [(0, 0), *points])
     parts.append(f'<polyline points="{line}" fill="none" stroke="#0969da" stroke-width="2" stroke-linejoin="round"/>')
     names = [{"dedup": "read saved", "trim": "trim"}.get(found["guard"])
-             or {"warn": "warning", "halt": "halt"}.get(found["action"], "block") for found in findings]  # fmt: skip
+             or {"warn": "warning", "halt": "halt"}.get(found["action"], "block") for found in findings]
     for name, found in zip(names, findings):
         parts.append(marker(name, *place(*points[found["call"] - 1]), f"call {found['call']}: {found['summary']}"))
     for index, name in enumerate(name for name in MARKERS if name in names):
         parts += [marker(name, LEFT + 6 + index * 105, 56), text(LEFT + 20 + index * 105, 60, name, "")]
     start = (f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" font-family="sans-serif" '
-             f'viewBox="0 0 {WIDTH} {HEIGHT}" role="img" font-size="12" fill="#57606a">')  # fmt: skip
+             f'viewBox="0 0 {WIDTH} {HEIGHT}" role="img" font-size="12" fill="#57606a">')
     return "\n".join([start, *parts, "</svg>\n"])
 
 
@@ -745,7 +751,7 @@ def plot(args: Namespace, config: Config) -> int:
         result = overloop.outcome(call.text, call.failed)["result"]
         if call.result is not None:
             seen.add(result if call.failed else overloop.new_step(
-                {"tool_name": call.tool, "tool_input": call.input}, call.cwd, 0)["call"] + result)  # fmt: skip
+                {"tool_name": call.tool, "tool_input": call.input}, call.cwd, 0)["call"] + result)
         points.append((max(call.tokens, points[-1][0] if points else 0), len(seen)))
 
     done = Transcript(args.transcript, config, watch)

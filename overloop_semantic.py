@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from overloop import Config, Json, Judge, Step, Verdict
 
 REPOSITORY, FILES = "Xenova/all-MiniLM-L6-v2", ("onnx/model.onnx", "tokenizer.json")
-MAX_TOKENS = 256  # The length that this model was trained on.
+# The model's makers cut its input at 256 tokens.
+CUT = {"max_length": 256, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
 RECORD_WAIT = 3.0  # Seconds to wait for the main hook, which runs beside this one, to record the batch.
 NO_EXTRA = 'the `semantic` extra is missing (in a clone: pip install ".[semantic]")'
 
@@ -40,12 +41,12 @@ class Model:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3  # The cores belong to the user's work.
         try:
-            self.tokenizer = tokenizers.Tokenizer.from_file(os.path.join(folder, "tokenizer.json"))
+            recipe = overloop.loads(overloop.read_text(os.path.join(folder, "tokenizer.json")))
+            tokenizer = tokenizers.Tokenizer.from_str(overloop.dumps({**recipe, "padding": None, "truncation": CUT}))
+            self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # From 1.0 on.
             self.session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # Neither library has a common base for its errors.
             raise OverloopError(f"the model in {folder} could not be loaded: {error}") from None
-        self.tokenizer.enable_truncation(MAX_TOKENS)
-        self.tokenizer.no_padding()
         self.embed = lru_cache(maxsize=256)(self.embedding)
 
     def embedding(self, text: str) -> Any:
@@ -76,8 +77,7 @@ def recorded_steps(event: Json) -> list[Step]:
     ids = [overloop.digest(field(call, "tool_use_id")) for call in calls]
     deadline = time.monotonic() + RECORD_WAIT
     while calls and time.monotonic() < deadline:
-        line = overloop.load_state(event["session_id"]).get(overloop.state_key(field(event, "agent_id")), b"{}")
-        steps = overloop.loads(line.decode()).get("steps", [])
+        steps = overloop.load_state(event["session_id"], field(event, "agent_id"))[1]["steps"]
         if any(step.get("id") == ids[0] and "PostToolBatch" in step["said"] for step in steps):
             return list(steps[: max(index for index, step in enumerate(steps) if step.get("id") in ids) + 1])
         time.sleep(0.02)
@@ -127,5 +127,5 @@ def download(args: Namespace, config: Config) -> int:
                 overloop.write_file(overloop.home("model", os.path.basename(name)), [file.read()])
     load(overloop.home("model"))
     overloop.say(f"Saved {REPOSITORY} in {overloop.home('model')}",
-                 'To use it, set "similarity": "model" and run `overloop install` from this environment.')  # fmt: skip
+                 'To use it, set "similarity": "model" and run `overloop install` from this environment.')
     return 0

@@ -67,11 +67,23 @@ def play(script, home, project, allowed=None, args=(), env=None, plain=False):
     tools = set(re.findall(r'"tool": "([^"]+)"', json.dumps(script))) if allowed is None else allowed
     streams = ["Start."] if plain else ["--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
     argv = [binary(), "-p", *streams, "--permission-mode", "default", *args]
-    spec = {"script": script, "home": str(home), "project": str(project), "plain": plain,
-            "argv": argv + (["--allowedTools", *sorted(tools)] if tools else []),
-            "env": {"PATH": os.environ["PATH"], **(env or {})}, "outside": os.readlink("/proc/self/ns/net")}  # fmt: skip
-    done = subprocess.run([*unshare(), "env", "-i", sys.executable, "-I", __file__], input=json.dumps(spec),
-                          capture_output=True, encoding="utf-8", errors="replace", timeout=400)  # fmt: skip
+    spec = {
+        "script": script,
+        "home": str(home),
+        "project": str(project),
+        "plain": plain,
+        "argv": argv + (["--allowedTools", *sorted(tools)] if tools else []),
+        "env": {"PATH": os.environ["PATH"], **(env or {})},
+        "outside": os.readlink("/proc/self/ns/net"),
+    }
+    done = subprocess.run(
+        [*unshare(), "env", "-i", sys.executable, "-I", __file__],
+        input=json.dumps(spec),
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=400,
+    )
     assert done.returncode == 0, done.stderr
     return {**json.loads(done.stdout), "stderr": done.stderr}
 
@@ -97,9 +109,15 @@ class Model(BaseHTTPRequestHandler):
         else:
             with self.lock:
                 content, usage = self.answer(body)
-            message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "content": content,
-                       "model": body["model"], "usage": {"input_tokens": len(raw) // 4, "output_tokens": 20, **usage},
-                       "stop_reason": "tool_use" if content[0]["type"] == "tool_use" else "end_turn"}  # fmt: skip
+            message = {
+                "id": f"msg_{uuid.uuid4().hex}",
+                "type": "message",
+                "role": "assistant",
+                "content": content,
+                "model": body["model"],
+                "usage": {"input_tokens": len(raw) // 4, "output_tokens": 20, **usage},
+                "stop_reason": "tool_use" if content[0]["type"] == "tool_use" else "end_turn",
+            }
             text, kind = (stream(message), "text/event-stream") if body.get("stream") else (json.dumps(message), kind)
         self.send_response(200)
         self.send_header("Content-Type", kind)
@@ -135,12 +153,21 @@ class Model(BaseHTTPRequestHandler):
         def seen(match):
             return re.findall(match[1], "\n".join(text_of(message["content"]) for message in messages))[-1]
 
-        tool_input = {k: re.sub(r"\{\{(.+?)\}\}", seen, v) if isinstance(v, str) else v for k, v in item["input"].items()}
+        tool_input = {
+            k: re.sub(r"\{\{(.+?)\}\}", seen, v) if isinstance(v, str) else v for k, v in item["input"].items()
+        }
         if "script" in item:
             tool_input["prompt"] = f"[script sub{len(self.scripts)}]"
             self.scripts[f"sub{len(self.scripts)}"] = list(item["script"])
-        return {"id": f"toolu_{uuid.uuid4().hex[:24]}", "agent": who, "tool": item["tool"], "input": tool_input,
-                "text": None, "context": "", "time": time.monotonic()}  # fmt: skip
+        return {
+            "id": f"toolu_{uuid.uuid4().hex[:24]}",
+            "agent": who,
+            "tool": item["tool"],
+            "input": tool_input,
+            "text": None,
+            "context": "",
+            "time": time.monotonic(),
+        }
 
     def log_message(self, *_):
         pass
@@ -152,11 +179,19 @@ def stream(message):
         if block["type"] == "text":
             start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
         else:
-            start, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-        events += [("content_block_start", {"index": index, "content_block": start}),
-                   ("content_block_delta", {"index": index, "delta": delta}), ("content_block_stop", {"index": index})]  # fmt: skip
-    events += [("message_delta", {"delta": {"stop_reason": message["stop_reason"]}, "usage": message["usage"]}),
-               ("message_stop", {})]  # fmt: skip
+            start, delta = (
+                {**block, "input": {}},
+                {"type": "input_json_delta", "partial_json": json.dumps(block["input"])},
+            )
+        events += [
+            ("content_block_start", {"index": index, "content_block": start}),
+            ("content_block_delta", {"index": index, "delta": delta}),
+            ("content_block_stop", {"index": index}),
+        ]
+    events += [
+        ("message_delta", {"delta": {"stop_reason": message["stop_reason"]}, "usage": message["usage"]}),
+        ("message_stop", {}),
+    ]
     return "".join(f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n" for name, fields in events)
 
 
@@ -194,12 +229,28 @@ def inside(spec):
     server.project, temp = spec["project"], os.path.join(os.path.dirname(spec["home"]), "client-temp")
     threading.Thread(target=server.serve_forever, daemon=True).start()
     os.makedirs(temp, exist_ok=True)
-    env = {**spec["env"], "HOME": spec["home"], "LANG": "C.UTF-8", "SHELL": "/bin/bash", "TMPDIR": temp,
-           "CLAUDE_CODE_TMPDIR": temp, "CLAUDE_CONFIG_DIR": os.path.join(spec["home"], ".claude"),
-           "ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.server_port}",
-           "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}  # fmt: skip
-    client = subprocess.Popen(spec["argv"], cwd=spec["project"], env=env, stdin=subprocess.PIPE,
-                              stdout=subprocess.PIPE, encoding="utf-8", start_new_session=True)  # fmt: skip
+    env = {
+        **spec["env"],
+        "HOME": spec["home"],
+        "LANG": "C.UTF-8",
+        "SHELL": "/bin/bash",
+        "TMPDIR": temp,
+        "CLAUDE_CODE_TMPDIR": temp,
+        "CLAUDE_CONFIG_DIR": os.path.join(spec["home"], ".claude"),
+        "ANTHROPIC_API_KEY": "dummy",
+        "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.server_port}",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_AUTOUPDATER": "1",
+    }
+    client = subprocess.Popen(
+        spec["argv"],
+        cwd=spec["project"],
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+        start_new_session=True,
+    )
     watchdog = threading.Timer(360, os.killpg, (client.pid, signal.SIGKILL))
     watchdog.daemon = True
     watchdog.start()

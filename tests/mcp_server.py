@@ -10,11 +10,14 @@ for request in map(json.loads, sys.stdin):
     arguments = params.get("arguments", {})
     text = "\n".join(f"mcp line {n}" for n in range(arguments.get("lines", 1)))
     results = {
-        "initialize": {"protocolVersion": params.get("protocolVersion"), "capabilities": {"tools": {}},
-                       "serverInfo": {"name": "lab", "version": "1"}},
+        "initialize": {
+            "protocolVersion": params.get("protocolVersion"),
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "lab", "version": "1"},
+        },
         "tools/list": {"tools": [TOOL]},
         "tools/call": {"content": [{"type": "text", "text": text}], "isError": arguments.get("fail", False)},
-    }  # fmt: skip
+    }
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": results.get(request["method"], {})}))
         sys.stdout.flush()

@@ -210,14 +210,24 @@ def transcript_rows(calls, agent=None, start=0, usage=None):
     rows = []
     for number, (tool, tool_input, text) in enumerate(calls, start):
         name = f"{agent or 'main'}{number}"
-        common = {"cwd": "/project", "isSidechain": bool(agent), **({"agentId": agent} if agent else {}),
-                  "timestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(1e9 + number))}  # fmt: skip
+        common = {
+            "cwd": "/project",
+            "isSidechain": bool(agent),
+            **({"agentId": agent} if agent else {}),
+            "timestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(1e9 + number)),
+        }
         use = {"type": "tool_use", "id": name, "name": tool, "input": tool_input}
-        result = {"type": "tool_result", "tool_use_id": name, "content": text,
-                  "is_error": text.startswith(("Exit code", "<tool_use_error>"))}  # fmt: skip
+        result = {
+            "type": "tool_result",
+            "tool_use_id": name,
+            "content": text,
+            "is_error": text.startswith(("Exit code", "<tool_use_error>")),
+        }
         message = {"id": "m" + name, "content": [use], **({"usage": usage} if usage else {})}
-        rows += [{**common, "type": "assistant", "message": message},
-                 {**common, "type": "user", "message": {"content": [result]}}]  # fmt: skip
+        rows += [
+            {**common, "type": "assistant", "message": message},
+            {**common, "type": "user", "message": {"content": [result]}},
+        ]
     return rows
 
 

@@ -16,8 +16,10 @@ bash, call, prompt, subagent = client.bash, client.call, client.prompt, client.s
 
 pytestmark = pytest.mark.system
 FAILS = bash("echo ran >> attempts; echo 'error: no such target' >&2; exit 2")
-MCP = ["--mcp-config", json.dumps({"mcpServers": {"lab": {"command": sys.executable,
-                                                          "args": [str(ROOT / "tests" / "mcp_server.py")]}}})]  # fmt: skip
+MCP = [
+    "--mcp-config",
+    json.dumps({"mcpServers": {"lab": {"command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}}}),
+]
 
 
 @pytest.fixture
@@ -26,7 +28,9 @@ def play(home, project, pyz, tmp_path):
     need(sys.platform == "linux", "the real client is driven on Linux only")
     need(not client.why_not(), client.why_not())
     need(shutil.which("curl"), "there is no curl")
-    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=pyz.parent)) as web:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=pyz.parent)
+    ) as web:
         threading.Thread(target=web.serve_forever, daemon=True).start()
         fetched = run("curl", "--noproxy", "*", "-fO", f"http://127.0.0.1:{web.server_port}/overloop.pyz", cwd=home)
         web.shutdown()
@@ -93,8 +97,12 @@ def test_a_write_that_demands_a_read_gets_it(play, project):
 def test_identical_output_becomes_a_note(play, project):
     for number in range(40):
         (project / f"file-number-{number}.txt").write_text("needle in a haystack\n")
-    searches = [bash("grep -r needle ."), call("Grep", pattern="needle"), call("Glob", pattern="*.txt"),
-                call("Grep", pattern="needle", output_mode="content")]  # fmt: skip
+    searches = [
+        bash("grep -r needle ."),
+        call("Grep", pattern="needle"),
+        call("Glob", pattern="*.txt"),
+        call("Grep", pattern="needle", output_mode="content"),
+    ]
     shown = texts(play(*(search for search in searches for _ in range(3))))
     for first, second, third in zip(shown[::3], shown[1::3], shown[2::3]):
         assert "file-number-7" in first and third == first
@@ -107,8 +115,12 @@ def test_long_log_is_trimmed_and_its_spill_can_be_read(play, project, size, limi
     (project / "log").write_text(log)
     (project / "build.sh").write_text("cat log")
     spill = r"{{are in (.+\.txt)}}"
-    played = play(bash("sh build.sh"), call("Read", file_path=spill, offset=100, limit=1),
-                  bash(f"grep -c compiling '{spill}'"), allowed=["Bash(sh build.sh)"])  # fmt: skip
+    played = play(
+        bash("sh build.sh"),
+        call("Read", file_path=spill, offset=100, limit=1),
+        bash(f"grep -c compiling '{spill}'"),
+        allowed=["Bash(sh build.sh)"],
+    )
     shown, read_back, searched = texts(played)
     assert len(shown) < limit and shown.endswith("BUILD FINISHED") and "error: expected ';'" in shown
     assert Path(report("spills")["spills"][0]["path"]).read_text() == log
@@ -125,8 +137,14 @@ def test_other_tools_are_trimmed_in_their_own_shapes(play, project):
     (project / "log").write_text(build_log(12000))
     for number in range(90):
         (project / f"{'long-name-' * 5}{number}.txt").write_text("needle")
-    played = play(call("mcp__lab__emit", lines=1500), call("Grep", pattern="unit", output_mode="content"),
-                  call("Grep", pattern="needle"), call("Glob", pattern="*.txt"), call("Read", file_path="log"), args=MCP)  # fmt: skip
+    played = play(
+        call("mcp__lab__emit", lines=1500),
+        call("Grep", pattern="unit", output_mode="content"),
+        call("Grep", pattern="needle"),
+        call("Glob", pattern="*.txt"),
+        call("Read", file_path="log"),
+        args=MCP,
+    )
     *previews, read = played["calls"]
     assert all("overloop: output trimmed" in made["text"] and len(made["text"]) < 3100 for made in previews)
     assert previews[0]["text"].endswith("mcp line 1499")
@@ -159,15 +177,21 @@ def test_modes(play, project, mode, runs, unplayed):
 
 def test_cycle(play, project):
     (project / "a.txt").write_text("x")
-    lap = [call("Edit", file_path="a.txt", old_string="x", new_string="y"), FAILS,
-           call("Edit", file_path="a.txt", old_string="y", new_string="x"), FAILS]  # fmt: skip
+    lap = [
+        call("Edit", file_path="a.txt", old_string="x", new_string="y"),
+        FAILS,
+        call("Edit", file_path="a.txt", old_string="y", new_string="x"),
+        FAILS,
+    ]
     played = play(call("Read", file_path="a.txt"), *lap, *lap, lap[0])
     assert "starts another lap" in texts(played)[-1] and (project / "a.txt").read_text() == "x"
 
 
 def test_rejected_edit_loop(play, project):
     (project / "a.txt").write_text(LONG)
-    played = play(*[call("Read", file_path="a.txt"), call("Edit", file_path="a.txt", old_string="no", new_string="")] * 10)
+    played = play(
+        *[call("Read", file_path="a.txt"), call("Edit", file_path="a.txt", old_string="no", new_string="")] * 10
+    )
     assert "has been rejected 3 times" in played["calls"][5]["context"]
     assert all("result line 59" in text for text in texts(played)[::2])
     assert played["unplayed"] == 4 and "rejected 8 times" in told(played)
@@ -214,13 +238,33 @@ def test_scan_gives_the_live_verdicts(play, project, home):
     (project / "a.txt").write_text(LONG)
     (project / "log").write_text(build_log(25000))
     read, edit = call("Read", file_path="a.txt"), call("Edit", file_path="a.txt", old_string="no", new_string="")
-    played = play(read, read, read, {**read, "outside": "sed -i s/result/other/ a.txt"}, *[bash("grep line a.txt")] * 4,
-                  bash("sh -c 'cat log'"), bash("seq 90000"), edit, edit, edit, subagent(read, read, *[FAILS] * 3),
-                  [bash("ls"), bash("pwd")], *[FAILS] * 6)  # fmt: skip
-    signs = {"overloop: blocked.": "deny", "output is identical": "replace", "output trimmed": "replace",
-             "has been rejected": "warn"}  # fmt: skip
-    live = {made["id"]: action for made in played["calls"] for sign, action in signs.items()
-            if sign in f"{made['text']}{made['context']}"}  # fmt: skip
+    played = play(
+        read,
+        read,
+        read,
+        {**read, "outside": "sed -i s/result/other/ a.txt"},
+        *[bash("grep line a.txt")] * 4,
+        bash("sh -c 'cat log'"),
+        bash("seq 90000"),
+        edit,
+        edit,
+        edit,
+        subagent(read, read, *[FAILS] * 3),
+        [bash("ls"), bash("pwd")],
+        *[FAILS] * 6,
+    )
+    signs = {
+        "overloop: blocked.": "deny",
+        "output is identical": "replace",
+        "output trimmed": "replace",
+        "has been rejected": "warn",
+    }
+    live = {
+        made["id"]: action
+        for made in played["calls"]
+        for sign, action in signs.items()
+        if sign in f"{made['text']}{made['context']}"
+    }
     live[played["calls"][-1]["id"]] = "halt"
     scanned = report("scan")
     assert {found["tool_use_id"]: found["action"] for found in scanned["transcripts"][0]["findings"]} == live
@@ -232,8 +276,11 @@ def test_scan_gives_the_live_verdicts(play, project, home):
 def test_call_budget_incident_and_notification(play, project, data):
     note = project / "note.json"
     configure(budget_calls=5, notify_command=["sh", "-c", 'cat > "$0.new"; mv "$0.new" "$0"', str(note)])
-    played = play(*[bash(f"touch made{number}") for number in range(3)],
-                  subagent(*[bash(f"touch made{number}") for number in range(3, 9)]), bash("touch made9"))  # fmt: skip
+    played = play(
+        *[bash(f"touch made{number}") for number in range(3)],
+        subagent(*[bash(f"touch made{number}") for number in range(3, 9)]),
+        bash("touch made9"),
+    )
     assert len(list(project.glob("made*"))) == 4  # The fifth call is the subagent itself.
     assert sum("has used 4 of its 5 calls" in made["context"] for made in played["calls"]) == 1
     assert (played["code"], ending(played)["terminal_reason"]) == (0, "hook_stopped")

@@ -1,0 +1,84 @@
+"""Budgets of calls and tokens."""
+
+import json
+import time
+
+import pytest
+from support import Agent, cli, configure, report, totals
+
+
+def work(agent, count):
+    return [agent.bash(f"touch {time.perf_counter_ns()}").action for _ in range(count)]
+
+
+def test_calls(agent):
+    configure(budget_calls=5)
+    assert work(agent, 7) == ["", "", "", "warn", "", "halt", "halt"]
+    assert totals()["halts"] == len(report("incidents")["incidents"]) == 1
+    agent.prompt("<task-notification>")
+    assert work(agent, 1) == ["halt"]
+    agent.prompt()
+    assert work(agent, 6) == ["", "", "", "warn", "", "halt"]
+
+
+def test_subagents_rejected_calls_and_siblings_share_it(agent):
+    configure(budget_calls=4)
+    work(Agent(agent="helper"), 2), agent.edit(rejected="No"), agent.compact()
+    siblings = agent.finish(*(agent.start_bash(f"touch {n}") for n in range(3)))
+    assert [result.ran for result in siblings] == [True, False, False] and "budget of 4 calls" in siblings[1].person
+    assert agent.edit(rejected="No").action == "halt"
+
+
+@pytest.fixture
+def transcript(agent, project):
+    configure(budget_tokens=1000)
+    agent.base["transcript_path"] = str(project / "session.jsonl")
+
+    def append(message, tokens, name="session.jsonl", end="\n", **more):
+        usage = {
+            "input_tokens": tokens - 6,
+            "output_tokens": 1,
+            "cache_read_input_tokens": 2,
+            "cache_creation_input_tokens": 3,
+        }
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        with open(project / name, "a") as file:
+            file.write(json.dumps({"type": "assistant", "message": {"id": message, "usage": usage}, **more}) + end)
+
+    return append
+
+
+def test_tokens(agent, transcript):
+    transcript("earlier run", 5000)
+    agent.prompt()
+    for tokens in (300, 400, 400):
+        transcript("one message in three rows", tokens)
+    transcript("not the model's", 5000, type="api-request-blob")
+    transcript("subagent", 399, "session/subagents/agent-a.jsonl")
+    assert work(agent, 2) == ["", ""]
+    transcript("half written", 200, end="")
+    assert work(agent, 1) == [""]
+    with open(agent.base["transcript_path"], "a") as file:
+        file.write("\n")
+    assert work(agent, 2) == ["warn", ""]
+    transcript("one message in three rows", 401)
+    assert work(agent, 1) == ["halt"]
+    (incident,) = report("incidents")["incidents"]
+    configure()
+    assert incident["rule"] == "tokens" and cli("eval", incident["path"]).code == 0
+
+
+def test_the_history_that_a_fork_copies_is_not_spent_again(agent, transcript):
+    agent.send("SessionStart", source="fork"), agent.prompt()
+    transcript("copied", 5000, timestamp="2001-01-01T00:00:00.000Z")
+    assert work(agent, 1) == [""]
+    transcript("new", 5000, timestamp="2999-01-01T00:00:00.000Z")
+    assert work(agent, 1) == ["halt"]
+
+
+def test_a_long_runs_incident_replays(agent):
+    configure(budget_calls=150)
+    assert work(agent, 151)[-1] == "halt"
+    configure()
+    (case,) = report("eval", report("incidents")["incidents"][0]["path"])["cases"]
+    assert case["findings"][-1]["action"] == "halt" and case["result"] == "pass"

@@ -1,0 +1,87 @@
+"""Configuration, as people write it."""
+
+import re
+
+import pytest
+from support import FORMS, ROOT, cli, configure, saved_as
+
+import overloop
+
+DEFAULTS = {key: default for key, (default, _) in overloop.OPTIONS.items()}
+
+
+def load(content):
+    overloop.write_file(overloop.home("config.json"), [content if isinstance(content, bytes) else content.encode()])
+    config, problems = overloop.load_config()
+    return {key: value for key, value in config.items() if value != DEFAULTS[key]}, problems
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_save_them(form):
+    text = '{\n "version": 1,\n "loop_threshold": 5,\n "dedup_tools": ["é"]\n}\n'
+    assert load(saved_as(text)[form]) == ({"loop_threshold": 5, "dedup_tools": ["é"]}, [])
+
+
+@pytest.mark.parametrize("content", [b"", b" \n", b"\xef\xbb\xbf", b'{"mode": null}'])
+def test_empty(content):
+    assert load(content) == ({}, [])
+
+
+@pytest.mark.parametrize("off", ["false", "0", '"0"', '"False"', '"no"', '"off"', "False", "no", "off"])
+def test_ways_to_say_no(off, monkeypatch):
+    text = f'{{"dedup_enabled": {off}, "similarity": {off}, "budget_calls": {off}, "loop_window": "5"}}'
+    assert load(text) == ({"dedup_enabled": False, "similarity": "off", "loop_window": 5}, [])
+    monkeypatch.setenv("OVERLOOP_TRUNCATE", off.strip('"'))
+    assert load("") == ({"truncate_enabled": False}, [])
+
+
+def test_the_environment_wins(monkeypatch):
+    monkeypatch.setenv("OVERLOOP_MODE", " WARN ")
+    monkeypatch.setenv("OVERLOOP_NOTIFY_COMMAND", '["say", "a, b"]')
+    assert load('{"mode": "ask"}') == ({"mode": "warn", "notify_command": ["say", "a, b"]}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"loop_threshold": 1}', "loop_threshold must be a whole number from 2"),
+        ('{"loop_threshold": 3.5}', "loop_threshold must be a whole number"),
+        ('{"loop_threshold": true}', "loop_threshold must be"),
+        ('{"budget_calls": "nan"}', "budget_calls must be"),
+        ('{"mode": "block"}', "mode must be one of deny, ask, warn, halt"),
+        ('{"dedup_enabled": "maybe"}', "dedup_enabled must be true or false"),
+        ('{"dedup_tools": [1]}', "dedup_tools must be a list of strings"),
+        ('{"notify_command": "curl -d @- x"}', "notify_command must be a list of strings"),
+        ('{"loop_treshold": 5}', "the nearest is 'loop_threshold'"),
+        ('{"truncateMaxChars": 5}', "the nearest is 'truncate_max_chars'"),
+        ('{\n"mode": "warn",\n}', "line 2: JSON does not allow a trailing comma"),
+        ('{\n\n// quiet\n"mode": "warn"}', "line 3: JSON does not allow comments"),
+        ("[]", "expected a JSON object"),
+        (b'{\n"mode": "caf\xe9"}', "line 2: not UTF-8"),
+    ],
+)
+def test_a_bad_value_is_named_by_commands_and_is_the_default_in_the_hook(agent, text, cause):
+    assert load(text)[0] == {}
+    assert cause in cli("stats").err and cause in cli("doctor").out
+    assert agent.fail(times=3) == ["", "", "deny"]
+
+
+def test_one_bad_value_leaves_the_others():
+    assert load('{"mode": "warn", "loop_window": -1}')[0] == {"mode": "warn"}
+
+
+def test_a_repository_cannot_configure(agent, project):
+    (project / ".overloop").mkdir()
+    (project / ".overloop" / "config.json").write_text('{"mode": "warn"}')
+    assert agent.fail(times=3)[2] == "deny"
+
+
+def test_overloop_home(agent, monkeypatch, data, tmp_path):
+    monkeypatch.setenv("OVERLOOP_HOME", str(tmp_path / "elsewhere"))
+    configure(loop_threshold=2)
+    assert agent.fail(times=2)[1] == "deny" and not data.exists()
+
+
+def test_every_key_is_documented():
+    documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "configuration.md").read_text("utf-8"), re.MULTILINE)
+    assert [key for key in documented if key.islower()] == list(overloop.OPTIONS)

@@ -1,0 +1,160 @@
+"""Incidents, their export as cases, and notification."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import FAILURE, LONG, Agent, cli, configure, install, report, wait_for
+
+import overloop
+
+
+def incidents():
+    return report("incidents")["incidents"]
+
+
+def test_one_file_for_each_episode(agent, project):
+    agent.fail(times=3)
+    (first,) = incidents()
+    assert (first["rule"], first["action"], first["project"]) == ("repeat", "deny", str(project))
+    agent.fail(times=3)
+    assert [(incident["id"], incident["action"]) for incident in incidents()] == [(first["id"], "halt")]
+    agent.edit(), [agent.bash("npm test", "Exit code 1\nanother error").action for _ in range(3)]
+    assert len(incidents()) == 2
+
+
+def test_timeline(agent):
+    agent.bash("ls", "Makefile"), Agent(agent="helper").edit(), agent.fail(times=3)
+    lines = cli("incidents", "show", incidents()[0]["id"][:6]).out.splitlines()
+    assert [line.split()[1] for line in lines[5:10]] == ["ok", "(a", "failed", "failed", "BLOCKED"]
+    assert "No rule to make target" in lines[7] and lines[11].startswith("overloop: blocked.")
+
+
+def test_export(agent, project):
+    agent.fail(times=3)
+    name = incidents()[0]["id"]
+    assert cli("incidents", "export", name, "-o", "case.json").code == cli("eval", "case.json").code == 0
+    assert "--force" in cli("incidents", "export", name, "--expect", "none", "-o", "case.json").err
+    (project / "wrong.json").write_text(cli("incidents", "export", name, "--expect", "none").out)
+    assert cli("eval", "wrong.json").code == 1 and "session" not in json.loads((project / "wrong.json").read_text())
+    configure(loop_threshold=4)
+    assert (cli("eval", "wrong.json").code, cli("eval", "case.json").code) == (0, 1)
+
+
+def thrash(agent, project):
+    for lap in range(4):
+        for name in map(str, range(30)):
+            (project / name).write_text(LONG) if not lap else None
+            agent.read(project / name)
+        agent.compact()
+
+
+def read_loop(agent, project):
+    (project / "a").write_text(LONG * 9)
+    for _ in range(4):
+        agent.read(project / "a")
+
+
+LOOPS = {
+    "long failure": lambda agent, _: [agent.bash("make " * 300, f"{FAILURE} in {n}.5s\n{LONG * 9}") for n in range(3)],
+    "long success": lambda agent, _: [agent.bash("grep a b", LONG * 9) for _ in range(4)],
+    "trimmed": lambda agent, _: [agent.bash("make", LONG * 20) for _ in range(4)],
+    "cycle": lambda agent, _: [(agent.edit(new=LONG * 9 + n), agent.fail()) for n in "ababa"],
+    "same error": lambda agent, _: [
+        agent.bash(f"try {n}", f"Exit code 1\n{n}\n{LONG}error: no\n{LONG}") for n in range(4)
+    ],
+    "rejections": lambda agent, _: [agent.edit(rejected=LONG * 2) for _ in range(8)],
+    "polling": lambda agent, _: [agent.bash("sleep 1; gh run view", "running") for _ in range(11)],
+    "screenshots": lambda agent, _: [agent.call("mcp__b__shot", {}, *[[{"type": "image"}]] * 2) for _ in range(3)],
+    "read": read_loop,
+    "thrash": thrash,
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_every_incident_replays_to_its_own_verdict(agent, project, name):
+    LOOPS[name](agent, project)
+    (incident,) = incidents()
+    (case,) = report("eval", incident["path"])["cases"]
+    last = [found for found in case["findings"] if found["guard"] == "loop"][-1]
+    assert (case["result"], last["rule"], last["action"]) == ("pass", incident["rule"], incident["action"])
+
+
+def test_size_is_bounded(agent):
+    for number in range(100):
+        agent.call("Write", {"file_path": f"f{number}", "content": "x" * 10**5}, "y" * 10**5)
+    agent.fail(times=3)
+    assert os.path.getsize(incidents()[0]["path"]) < 100_000
+
+
+KEY = "Zq8" + "xW3v" * 6
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "export GITHUB_TOKEN={}",
+        "AWS_SECRET_ACCESS_KEY='{}'",
+        'curl -H "Authorization: Bearer {}"',
+        "login --password {}",
+        '{{"api_key": "{}"}}',
+        "psql postgres://app:{}@db/x",
+        "curl -u me:{} https://x",
+        "sk-ant-{}",
+        "ghp_{}",
+        "eyJ{}",
+        "https://x/?access_token={}&a=1",
+        "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END",
+        "x-api-key: {}",
+        "password: {}",
+    ],
+)
+def test_obvious_secrets_are_masked_everywhere(agent, text):
+    secret = text.format(KEY)
+    agent.call("mcp__db__login", {"options": {"password": KEY}}, "ok")
+    for _ in range(3):
+        agent.bash(f"deploy {secret}", f"Exit code 1\nerror: refused {secret}")
+    saved = Path(incidents()[0]["path"]).read_text("utf-8")
+    assert KEY[:8] not in saved and "[secret-" in saved and cli("eval", incidents()[0]["path"]).code == 0
+
+
+def test_different_secrets_stay_different():
+    assert overloop.mask_secrets(["TOKEN=abcd1", "TOKEN=abcd2", "TOKEN=abcd1", "make -j4 tokens"], {}) == [
+        "TOKEN=[secret-1]",
+        "TOKEN=[secret-2]",
+        "TOKEN=[secret-1]",
+        "make -j4 tokens",
+    ]
+
+
+def test_a_slow_command_never_holds_the_hook_and_gets_its_arguments_as_text(project):
+    script = """
+import os, sys, time
+while not os.path.exists(sys.argv[1] + ".go"): time.sleep(0.05)
+with open(sys.argv[1], "ab") as notes: notes.write(sys.stdin.buffer.read() + sys.argv[2].encode())
+"""
+    configure(notify_command=[sys.executable, "-c", script, str(notes := project / "notes"), "$HOME; *"])
+    assert Agent(command=install()).fail(times=6)[-1] == "halt" and not notes.exists()
+    (project / "notes.go").touch()
+    document, argument = wait_for(lambda: notes.exists() and notes.read_text("utf-8")).split("\n")
+    assert json.loads(document)["id"] == incidents()[0]["id"] and argument == "$HOME; *" and "notes" not in document
+
+
+@pytest.mark.logs_errors
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [(["no-such-program"], "could not start"), ([sys.executable, "-c", "exit('boom')"], "exited with 1: boom")],
+)
+def test_doctor_reports_a_broken_command(data, command, cause):
+    configure(notify_command=command)
+    assert Agent(command=install()).fail(times=3)[2] == "deny"
+    wait_for(lambda: overloop.read_file(str(data / "errors.log")))
+    result = cli("doctor")
+    assert result.code == 1 and cause in result.out and ("cannot be run" in result.out) == (len(command) == 1)
+
+
+def test_a_command_that_hangs_is_stopped(monkeypatch):
+    monkeypatch.setattr(overloop, "NOTIFY_SECONDS", 0.1)
+    assert "was stopped" in overloop.notify([sys.executable, "-c", "import time; time.sleep(600)"], b"")

@@ -1,0 +1,137 @@
+"""The redundant-read guard."""
+
+import os
+import time
+
+import pytest
+from support import LONG, Agent, configure, posix_only, totals
+
+import overloop
+
+BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
+
+
+@pytest.fixture
+def file(project):
+    (project / "a.txt").write_bytes(BIG.encode())
+    return project / "a.txt"
+
+
+def test_blocked_once_and_charged_back_if_asked_again(agent, file):
+    first, second = agent.read(file), agent.read(file)
+    assert second.action == "deny" and "repeat this call" in second.shown
+    assert len(first.shown) - 300 < totals()["chars_saved"] < len(first.shown)
+    assert agent.read(file).shown == first.shown
+    assert totals()["reads_blocked"] == 1 and -300 < totals()["chars_saved"] < 0
+
+
+def test_a_read_loop_still_ends(agent, file):
+    assert [agent.read(file).action for _ in range(7)] == ["", "deny", "", "deny", "deny", "deny", "halt"]
+
+
+def rewrite_unseen(file):
+    times = file.stat()
+    file.write_bytes(BIG.replace("0007", "7000").encode())
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda agent, file: rewrite_unseen(file),
+        lambda agent, file: os.utime(file, (1, 1)),
+        lambda agent, file: agent.prompt(),
+        lambda agent, file: agent.prompt("<task-notification>, in a new turn"),
+        lambda agent, file: agent.compact(),
+        lambda agent, file: agent.send("SessionStart", source="resume"),
+        lambda agent, file: agent.edit(file, rejected="File has been modified since read."),
+    ],
+    ids=["content", "mtime", "prompt", "notification", "compaction", "resume", "rejected edit"],
+)
+def test_passes_at_once_after(agent, file, between):
+    agent.read(file)
+    between(agent, file)
+    assert agent.read(file).action == ""
+
+
+def test_a_notification_within_the_turn_forgets_nothing(agent, file):
+    agent.prompt(prompt_id="turn")
+    agent.read(file)
+    agent.prompt("<task-notification>", prompt_id="turn")
+    assert agent.read(file).action == "deny"
+
+
+def test_ranges(agent, file):
+    agent.read(file, limit=150), agent.read(file, offset=151, limit=150)
+    assert agent.read(file, offset=20, limit=10).action == ""  # A closer look.
+    assert agent.read(file, offset=100, limit=150).action == "deny"
+    agent.bash("make")
+    assert agent.read(file, offset=250, limit=100).action == ""
+
+
+def test_only_delivered_lines_count(agent, file):
+    call, result = agent.start_read(file)
+    agent.finish(({**call, "tool_response": "\n".join(call["tool_response"].split("\n")[:100])}, result))
+    assert agent.read(file).action == ""
+
+
+def test_not_delivered_yet_or_at_all(agent, file):
+    assert [result.action for result in agent.finish(agent.start_read(file), agent.start_read(file))] == ["", ""]
+    other = Agent("other")
+    other.call("Read", {"file_path": str(file)}, "Claude requested permissions to read from a.txt")
+    assert other.read(file).action == ""
+
+
+def test_a_file_that_changed_during_the_read_is_not_remembered(agent, file):
+    started = agent.start_read(file)
+    rewrite_unseen(file)
+    agent.finish(started)
+    assert agent.read(file).action == ""
+
+
+def test_short_results_are_left_alone(agent, project):
+    (project / "b").write_text("short")
+    assert [agent.read(project / "b").action for _ in range(2)] == ["", ""]
+    assert [agent.bash("ls", "b").action for _ in range(2)] == ["", ""]
+
+
+@posix_only
+def test_a_pipe_is_never_opened(agent, project):
+    os.mkfifo(project / "pipe")
+    assert [agent.call("Read", {"file_path": "pipe"}, "1\tsame").action for _ in range(4)] == [""] * 4
+
+
+def test_identical_output(agent):
+    results = [agent.bash("grep -r a .", LONG) for _ in range(4)]
+    assert [result.action for result in results] == ["", "replace", "", "deny"]
+    assert results[1].ran and results[1].shown == overloop.SAME_OUTPUT and results[2].shown == LONG
+
+
+def test_output_is_compared_with_the_latest_only(agent):
+    assert [agent.bash("git diff", text).action for text in (LONG, LONG + "x", LONG)] == ["", "", ""]
+    assert Agent(agent="helper").bash("git diff", LONG).action == ""
+
+
+def test_web_fetch(agent, monkeypatch):
+    def fetch(prompt="Summarise."):
+        agent.edit(new=str(time.perf_counter()))
+        return agent.call("WebFetch", {"url": "https://example.com", "prompt": prompt}, LONG, {"result": LONG}).action
+
+    start = time.time()
+    assert [fetch(), fetch("Other.")] == ["", ""]
+    monkeypatch.setattr(time, "time", lambda: start + 800)
+    assert [fetch(), fetch()] == ["deny", ""]
+    monkeypatch.setattr(time, "time", lambda: start + 1000)
+    assert fetch() == ""
+
+
+@pytest.mark.parametrize("variable", ["OVERLOOP_DEDUP=0", "OVERLOOP_DEDUP_ENABLED=off", "OVERLOOP_DEDUP_TOOLS=Grep"])
+def test_switched_off(agent, file, monkeypatch, variable):
+    monkeypatch.setenv(*variable.split("="))
+    assert [result.action for _ in range(2) for result in (agent.read(file), agent.bash("ls", LONG))] == [""] * 4
+
+
+@pytest.mark.parametrize(("mode", "action"), [("ask", "ask"), ("warn", "warn"), ("halt", "deny")])
+def test_modes(agent, file, mode, action):
+    configure(mode=mode)
+    assert [agent.read(file).action for _ in range(2)] == ["", action]

@@ -1,0 +1,120 @@
+"""`stats` and `alert`, and the ledger under them."""
+
+import json
+import shutil
+import sys
+import time
+
+import pytest
+from support import LONG, ROOT, Agent, cli, configure, need, report, run, totals
+
+import overloop
+
+DAY = overloop.DAY
+
+
+def record(age=0, project="/a", session="s", guard="loop", **counts):
+    row = {"time": int(time.time() - age), "project": project, "session": session, "guard": guard, **counts}
+    overloop.record([row], time.time())
+
+
+def test_empty(data):
+    assert set(totals().values()) == {0} and "all time" in cli("stats").out and not data.exists()
+
+
+def test_periods_guards_projects_and_filters(project):
+    here = str(project)
+    record(0, here, "abc", loops_blocked=1, chars_saved=400)
+    record(3 * DAY, str(project / "sub"), "def", "trim", outputs_trimmed=2, chars_saved=4000)
+    record(40 * DAY, here + "-other", "abc", "dedup", reads_blocked=4, chars_saved=-40)
+    stats = report("stats")
+    assert [stats[period]["chars_saved"] for period in ("today", "week", "totals")] == [400, 4400, 4360]
+    assert stats["guards"]["trim"]["outputs_trimmed"] == 2 and stats["projects"][here]["tokens_saved_estimate"] == 100
+    filters = (["--since", "5d"], ["--since", "today"], ["--since", "2001-01-01"], ["--project"], ["--session", "ab"])
+    assert [totals(*chosen)["chars_saved"] for chosen in filters] == [4400, 400, 4360, 4400, 360]
+    assert cli("stats", "--line").out == "overloop: 1 loops, 0 reads, 0 trims, ~100 tokens saved\n"
+    table = cli("stats").out
+    assert "\x1b" not in table and "estimate" in table and all(name in table for name in ("7 days", "dedup", here))
+
+
+@pytest.mark.parametrize("since", ["soon", "-1d", "5", "1e99d", "2026-13-01"])
+def test_a_bad_time_is_refused(since):
+    result = cli("stats", f"--since={since}")
+    assert result.code == 2 and "is not a time" in result.err
+
+
+def test_warnings_cost_their_own_length(agent):
+    notice = [agent.edit(rejected="No").context for _ in range(3)][2]
+    assert totals()["chars_saved"] == -len(notice) < 0
+
+
+def test_folding_keeps_every_count_and_bounds_the_file(data, monkeypatch):
+    monkeypatch.setattr(overloop, "LEDGER_SLACK", 2000)
+    monkeypatch.setattr(overloop, "LEDGER_SESSIONS", 5)
+    for number in range(1200):
+        record((1199 - number) // 40 * DAY, f"/p{number % 2}", f"s{number // 10}", halts=1, chars_saved=number)
+    assert (totals()["halts"], totals()["chars_saved"]) == (1200, sum(range(1200)))
+    assert totals("--session", "s119")["halts"] == 10
+    assert report("stats")["projects"]["/p1"]["halts"] == 600 and totals("--since", "36h")["halts"] == 80
+    assert len((data / "ledger.jsonl").read_bytes().splitlines()) < 200
+
+
+def make_runs(clean, looping):
+    for number in range(clean + looping):
+        agent = Agent(f"session{number}")
+        agent.prompt()
+        agent.prompt("<task-notification>")
+        agent.fail(times=5 if number < looping else 1)
+
+
+@pytest.mark.parametrize(
+    ("clean", "looping", "options", "code"),
+    [
+        (19, 1, [], 1),
+        (18, 1, [], 0),
+        (20, 0, [], 0),
+        (19, 1, ["--threshold", "5%"], 0),
+        (0, 1, ["--min-runs", "1"], 1),
+    ],
+)
+def test_alert(project, clean, looping, options, code):
+    record(2000, runs=5, runs_looped=5)
+    make_runs(clean, looping)
+    configure(notify_command=[sys.executable, "-c", "import sys; open('sent', 'w').write(sys.stdin.read())"])
+    result = cli("alert", *options)
+    assert result.code == code and f"{looping} of {clean + looping} runs" in result.out
+    assert (project / "sent").exists() == bool(code)
+    assert not code or json.loads((project / "sent").read_text())["runs_looped"] == looping
+    assert report("alert", "--window", "1h", "--min-runs", "99")["runs_looped"] == looping + 5
+
+
+@pytest.mark.system
+def test_prometheus_counters(agent):
+    need(shutil.which("promtool"), "there is no promtool (Debian: prometheus)")
+    make_runs(2, 1), agent.bash("make", LONG * 20)
+    text = cli("stats", "--prometheus").out
+    assert "\noverloop_runs_total 3\n" in text and "\noverloop_runs_looped_total 1\n" in text
+    checked = run("promtool", "check", "metrics", stdin=text.encode())
+    assert checked.returncode == 0, checked.stderr
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("runs", "looped", "share"),
+    [(2, "0x20 1x19", "1.667%"), (10, "0x20 1x19", ""), (0.2, "0x20 1x19", ""), (2, "3x40", "")],
+)
+def test_prometheus_rule(project, runs, looped, share):
+    need(shutil.which("promtool"), "there is no promtool (Debian: prometheus)")
+    shutil.copy(ROOT / "docs" / "overloop.rules.yml", project)
+    series = {"overloop_runs_total": f"0+{runs}x40", "overloop_runs_looped_total": looped}
+    assert all(f"\n{name} " in cli("stats", "--prometheus").out for name in series)
+    alerts = [{"exp_annotations": {"summary": f"{share} of runs hit the loop guard in 30 minutes"}}] * bool(share)
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": v} for name, v in series.items()],
+        "alert_rule_test": [{"eval_time": "35m", "alertname": "AgentsAreLooping", "exp_alerts": alerts}],
+    }
+    (project / "test.yml").write_text(json.dumps({"rule_files": ["overloop.rules.yml"], "tests": [test]}))
+    for command in (["check", "rules", "overloop.rules.yml"], ["test", "rules", "test.yml"]):
+        done = run("promtool", *command)
+        assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,188 @@
+"""The oversized-output guard, and `spills`."""
+
+import os
+import stat
+import time
+from pathlib import Path
+
+import pytest
+from support import LONG, Agent, build_log, cli, configure, numbered, posix_only, report, totals
+
+import overloop
+
+
+def spills():
+    return report("spills")["spills"]
+
+
+def persisted(agent, project, content, command="make"):
+    (project / "saved").write_bytes(content)
+    start = content[:30000].decode("utf-8", "replace")
+    return agent.bash(command, start, persistedOutputPath=str(project / "saved"), persistedOutputSize=len(content))
+
+
+def test_preview_and_spill(agent, project):
+    log = build_log(25000)
+    shown = agent.bash("make", log).shown
+    (spill,) = spills()
+    assert Path(spill["path"]).read_bytes() == log.encode() and spill["path"] in shown
+    assert (spill["tool"], spill["summary"], spill["chars"], spill["project"]) == (
+        "Bash",
+        "make",
+        len(log),
+        str(project),
+    )
+    lines = log.split("\n")
+    assert shown.startswith("overloop: ") and len(shown) <= 4000 and shown.endswith("\nBUILD FINISHED")
+    assert f"\n[line {len(lines) // 2}] src/parse.c:88: error: expected ';'\n" in shown
+    resumes, first = shown.partition("[… resumes at line ")[2].split(" …]\n")
+    assert "\n".join(lines[int(resumes) - 1 :]) == first
+    assert totals()["chars_saved"] == len(log) - len(shown)
+
+
+def test_the_one_real_error_outranks_the_noise(agent):
+    noise = [f"cc errors/handler_{n}.c -Werror  # 0 failed, no exceptions" for n in range(200)]
+    assert (
+        "x.c:1: error: the real one"
+        in agent.bash("make", "\n".join([*noise, "x.c:1: error: the real one", *noise])).shown
+    )
+
+
+def test_savings_count_only_what_the_client_would_have_shown(agent, project):
+    log = build_log(400000).encode()
+    result = persisted(agent, project, log)
+    assert len(result.shown) <= 2000 and 0 < totals()["chars_saved"] < 1000
+    assert set(result.specific("updatedToolOutput")[0]) == {"stdout", "stderr", "interrupted"}
+    assert Path(spills()[0]["path"]).read_bytes() == log
+
+
+def test_reading_a_spill_back_is_whole_and_is_charged(agent):
+    log = build_log(25000)
+    shown = agent.bash("make", log).shown
+    assert agent.bash(f"grep . '{spills()[0]['path']}'", log).shown == log
+    assert totals()["chars_saved"] == -len(shown)
+
+
+def test_huge_outputs_that_differ_only_at_the_end_are_no_loop(agent, project):
+    results = [persisted(agent, project, build_log(90000, last=f"run {n}").encode()) for n in range(5)]
+    assert [result.shown[-5:] for result in results] == [f"run {n}" for n in range(5)]
+
+
+def test_a_trimmed_loop_is_still_a_loop(agent):
+    assert [agent.bash("make", build_log(25000)).action for _ in range(4)] == ["replace"] * 3 + ["deny"]
+
+
+@pytest.mark.parametrize(
+    ("command", "trimmed"),
+    [
+        ("cat a.py", False),
+        ("sed -n 1,900p a.py", False),
+        ("cd x && git diff", False),
+        ("make | tail -300", False),
+        ("for f in *; do cat $f; done", False),
+        ("cat a | python", True),
+        ("grep -r a .", True),
+        ("make | cat", True),
+        ("cat > a <<EOF\ncat b\nEOF\nmake", True),
+    ],
+)
+def test_content_that_was_asked_for_is_left_whole(agent, command, trimmed):
+    assert (agent.bash(command, LONG * 20).action == "replace") is trimmed
+
+
+def test_unless_the_client_would_cut_it(agent, project):
+    assert persisted(agent, project, build_log(90000).encode(), "cat log").shown.endswith("BUILD FINISHED")
+
+
+@pytest.mark.parametrize(
+    ("variable", "size", "action"),
+    [
+        ("OVERLOOP_MODE=deny", 10000, ""),
+        ("OVERLOOP_MODE=deny", 10001, "replace"),
+        ("OVERLOOP_TRUNCATE=no", 20000, ""),
+        ("OVERLOOP_TRUNCATE_TOOLS=Grep", 20000, ""),
+        ("OVERLOOP_TRUNCATE_MAX_CHARS=1000", 1001, "replace"),
+    ],
+)
+def test_settings(agent, monkeypatch, variable, size, action):
+    monkeypatch.setenv(*variable.split("="))
+    result = agent.bash("make", (LONG * 50)[:size])
+    assert result.action == action and len(result.shown) <= size
+
+
+def test_each_tool_keeps_its_shape(agent):
+    configure(truncate_tools=["Grep", "Glob", "WebFetch", "mcp__?__*"])
+    text, image = LONG * 20, {"type": "image", "source": {"data": "AAAA"}}
+
+    def replaced(tool, output):
+        return agent.call(tool, {"n": len(str(output))}, text, output).specific("updatedToolOutput")[0]
+
+    assert replaced("Grep", {"mode": "content", "filenames": [], "content": text})["content"].startswith("overloop:")
+    assert replaced("Glob", {"filenames": text.split("\n"), "numFiles": 1})["filenames"][1] == "result line 0"
+    assert replaced("WebFetch", {"result": text, "code": 200})["code"] == 200
+    assert replaced("mcp__a__b", text).startswith("overloop:")
+    blocks = replaced("mcp__a__c", [{"type": "text", "text": text}, image])
+    assert blocks[0]["text"].startswith("overloop:") and blocks[1:] == [image]
+
+
+def test_read_keeps_a_verbatim_head_and_no_notice_inside(agent, project):
+    (project / "a").write_bytes((text := build_log(25000)).encode())
+    assert agent.read(project / "a").shown == numbered(text)
+    configure(truncate_tools=["Read"])
+    other = Agent("other")
+    result = other.read(project / "a")
+    file = result.specific("updatedToolOutput")[0]["file"]
+    assert text.startswith(file["content"] + "\n") and file["numLines"] == file["content"].count("\n") + 1
+    assert "Do not Write" in result.context and f"offset={file['numLines'] + 1}" in result.context
+    assert other.read(project / "a", offset=file["numLines"] + 1).shown.endswith("BUILD FINISHED")
+
+
+@pytest.mark.parametrize(
+    "unit", [b"\xff\xfe caf\xe9\n", b"\x1b[31mred\x1b[0m\n", b"\r 45%|####  |", b"x", b"\0", b"\n"]
+)
+def test_awkward_bytes(agent, project, unit):
+    content = unit * 60000 + b"the end"
+    shown = persisted(agent, project, content).shown
+    assert len(shown) <= 2000 and shown.endswith("the end") and Path(spills()[0]["path"]).read_bytes() == content
+
+
+def test_lone_surrogates_are_kept_in_the_spill(agent):
+    text = "half \ud83d an emoji\n" * 900
+    assert agent.bash("make \udc00", text).action == "replace"
+    assert Path(spills()[0]["path"]).read_bytes().decode("utf-8", "surrogatepass") == text
+
+
+@posix_only
+def test_all_data_is_private(agent, data):
+    agent.bash("make", LONG * 20), agent.fail(times=3)
+    modes = {path: stat.S_IMODE(path.stat().st_mode) for path in [data, *data.rglob("*")]}
+    assert len(modes) > 8 and all(mode == (0o700 if path.is_dir() else 0o600) for path, mode in modes.items())
+
+
+def test_spills_expire_by_size_and_age_and_counts_do_not(agent, data):
+    configure(spill_max_mb=0.05)
+    for number in range(5):
+        agent.bash(f"make {number}", build_log(25000))
+    assert [spill["summary"] for spill in spills()] == ["make 4", "make 3"]
+    os.utime(spills()[1]["path"], (0, time.time() - 8 * overloop.DAY))
+    assert len(report("spills", "prune", "--dry-run")["deleted"]) == 1 and len(spills()) == 2
+    assert "Deleted 1 spill," in cli("spills", "prune").out
+    assert len(spills()) == len(list((data / "spill-info").iterdir())) == 1 and totals()["outputs_trimmed"] == 5
+
+
+def test_a_spill_over_the_whole_allowance_is_kept_while_it_is_the_newest(agent):
+    configure(spill_max_mb=0.001)
+    assert agent.bash("make", LONG * 20).action == "replace" and len(spills()) == 1
+
+
+def test_list_show_delete(agent):
+    assert cli("spills").out == "No spills.\n"
+    for name in "abc":
+        agent.bash(f"make {name}", LONG * 20 + name)
+    newest = spills()[0]["id"]
+    assert "make c" in cli("spills").out.splitlines()[1]
+    assert cli("spills", "show", newest[:8]).out == report("spills", "show", newest)["text"] == LONG * 20 + "c"
+    assert cli("spills", "delete", newest, "../../x").code == 2 and len(spills()) == 3
+    assert report("spills", "delete", "--json", newest)["deleted"] == [newest]
+    assert "none of the spills" in cli("spills", "show", newest).err and "needs an id" in cli("spills", "show").err
+    assert len(report("spills", "prune", "--all")["deleted"]) == 2 and spills() == []
