@@ -98,14 +98,14 @@ def model() -> None:
     """Install the `semantic` extra and the real model."""
     python, folder = environment("model", MODEL_PACKAGES), TOOLS / "model-home"
     env = {**os.environ, "OVERLOOP_HOME": str(folder)}
-    if not (folder / "model" / "tokenizer.json").exists():
+    if not (folder / "model" / "tokenizer.json").exists():  # It is the last file to arrive.
         subprocess.run([str(python), str(ROOT / "overloop.py"), "download-model"], env=env, check=True)
 
 
 def test(arguments: list[str]) -> None:
     """Set up what this machine can have, and run the tests. Those that lack something skip and say so."""
     pyz()
-    if sys.platform == "linux":  # The client and the workbench run in a network namespace.
+    if sys.platform == "linux" and "not system" not in arguments:  # The system tests need Linux's namespaces.
         for step in (client, model, vsix):
             try:
                 step()

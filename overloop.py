@@ -144,6 +144,11 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def counted(number: int, noun: str) -> str:
+    """Return "1 call" or "2,000 calls"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def newest(mapping: Json, key: str, value: Any, limit: int) -> None:
     """Store an entry in a mapping that keeps only its `limit` most recent ones."""
     mapping.pop(key, None)
@@ -643,10 +648,15 @@ def error_lines(text: str) -> list[str]:
     return []
 
 
+def is_rejected(step: Step) -> bool:
+    """Tell whether a call was turned down as it stood, and so did nothing. An edit is all or nothing."""
+    return bool(step["status"] == "rejected" or (step["status"] == "failed" and step["kind"] == "edit"))
+
+
 def key_line(step: Step) -> str:
     """Return the line of a result that says the most."""
     text = step["text"].replace("<tool_use_error>", "").replace("</tool_use_error>", "").strip()
-    lines = text.splitlines()[:1] if step["status"] == "rejected" else error_lines(text) or text.splitlines()
+    lines = text.splitlines()[:1] if is_rejected(step) else error_lines(text) or text.splitlines()
     return one_line(lines[-1], 160) if lines else ""
 
 
@@ -679,34 +689,7 @@ def batch_outcome(text: str) -> Json:
     return outcome(text, failed=text.startswith("Exit code "))
 
 
-# ---- The loop guard
-
-# A history is a list of steps, among which stand marks: steps with no call, for what happened outside the agent.
-HISTORY_STEPS = 40
-LONGEST_CYCLE = 8
-PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bare acknowledgement, is allowed.
-PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
-ACKNOWLEDGEMENT_CHARS = 200
-# Tools that drive a browser or a desktop wrap their "ok" in the page's title, its address and the like.
-GESTURES, GESTURE_CHARS = {"click", "press", "type", "scroll", "swipe", "tap", "computer"}, EXCERPT_CHARS
-IGNORED_BLOCKS = 3
-SAME_ERRORS, SAME_ERROR_WINDOW = 4, 24  # Model messages that met one failure, among this many calls.
-REJECTIONS_WARN, REJECTIONS_HALT = 3, 8  # Of one kind. If each is turned down differently, five bring a warning.
-VARIED_REJECTIONS = 5
-SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
-THRASH_COMPACTIONS = 3
-
-ADVICE = {
-    "failed": "Change the code, the input or the approach first; after a change this call runs again. "
-    "If you are waiting for something, put a `sleep` before it. If you are stuck, tell the user.",
-    "ok": "Use the result that you have, or make a different call. If you are waiting, put a `sleep` before it.",
-    "noop": "This call does nothing. If you are waiting for background work, end your turn: you will be notified.",
-    "waits": "If nothing is going to change, try something else, or end your turn and tell the user.",
-    "cycle": "Another lap will end the same way. Try a change that you have not tried yet, or tell the user.",
-    "error": "These attempts are not reaching its cause. Find out why it happens, or tell the user what is missing.",
-    "rejected": "Read the error and the file again, and send a different, complete call.",
-}
-
+# ---- Verdicts
 
 LEADS = {"deny": "blocked. ", "halt": "the turn was ended. "}
 
@@ -728,6 +711,27 @@ def verdict(guard: str, rule: str, action: str, summary: str, advice: str = "", 
     return worded(entry(guard, rule, summary=summary, advice=advice, **more), action)
 
 
+# ---- Histories: what steps prove
+
+# An agent's history is a list of steps, each a dict. Beside what `new_step` and `outcome` put there:
+#
+#   status          "" while it runs; "ok", "failed", "rejected" (by the client, as invalid) or "refused" (never ran)
+#   number, turn    its place among the agent's calls, and among its messages
+#   stamp, news     for a Read: the file's state, and whether that has changed unseen
+#   streak, since   how many unchanged attempts came before it, and when they began
+#   error, fresh    a fingerprint of its failure; whether its result is new for this call
+#   blocked         the guard that stopped it; with `invites`, its message said to ask again
+#   said            the verdicts given for each of its events
+#
+# Among the steps stand marks, which have no call: a "prompt", an "answer", a "notification", a "compact", or a
+# "change" by another agent.
+HISTORY_STEPS = 40
+
+ACKNOWLEDGEMENT_CHARS = 200
+# Tools that drive a browser or a desktop wrap their "ok" in the page's title, its address and the like.
+GESTURES, GESTURE_CHARS = {"click", "press", "type", "scroll", "swipe", "tap", "computer"}, EXCERPT_CHARS
+
+
 def calls_since(steps: list[Step], ends: Callable[[Step], Any]) -> list[Step]:
     """Return the calls after the last step for which `ends` holds, without refusals: those are not evidence."""
     calls = []
@@ -746,14 +750,9 @@ def messages(steps: list[Step]) -> int:
     return len({step["turn"] for step in steps})
 
 
-def is_rejected(step: Step) -> bool:
-    """Tell whether a call was turned down as it stood, and so did nothing. An edit is all or nothing."""
-    return bool(step["status"] == "rejected" or (step["status"] == "failed" and step["kind"] == "edit"))
-
-
 def is_change(step: Step) -> bool:
     """Tell whether a step may have changed something, or found a file changed. It counts from its start."""
-    return not step["call"] or step.get("news") or (step["kind"] in ("act", "edit") and not is_rejected(step))
+    return bool(not step["call"] or step.get("news") or (step["kind"] in ("act", "edit") and not is_rejected(step)))
 
 
 def is_acknowledgement(step: Step) -> bool:
@@ -781,6 +780,26 @@ def is_progress(earlier: Step, step: Step) -> bool:
     if earlier["call"] == step["call"]:
         return False
     return is_change(earlier) or (step["waits"] and earlier.get("fresh", False))
+
+
+# ---- The loop guard: exact evidence, which blocks
+
+LONGEST_CYCLE = 8
+VARIANTS = 4  # Model messages that must have got one result before a cycle of no fixed order counts.
+PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bare acknowledgement, is allowed.
+PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
+IGNORED_BLOCKS = 3
+
+ADVICE = {
+    "failed": "Change the code, the input or the approach first; after a change this call runs again. "
+    "If you are waiting for something, put a `sleep` before it. If you are stuck, tell the user.",
+    "ok": "Use the result that you have, or make a different call. If you are waiting, put a `sleep` before it.",
+    "noop": "This call does nothing. If you are waiting for background work, end your turn: you will be notified.",
+    "waits": "If nothing is going to change, try something else, or end your turn and tell the user.",
+    "cycle": "Another lap will end the same way. Try a change that you have not tried yet, or tell the user.",
+    "error": "These attempts are not reaching its cause. Find out why it happens, or tell the user what is missing.",
+    "rejected": "Read the error and the file again, and send a different, complete call.",
+}
 
 
 def repeated(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], list[Step]]:
@@ -836,7 +855,7 @@ def circled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], 
     span = calls_since(calls, lambda earlier: is_change(earlier) and not is_variant(earlier))
     attempts = [earlier for earlier in span if earlier["call"] == step["call"]]
     enough = len(attempts) >= max(2, config["loop_threshold"] - 1)
-    return (attempts, span) if enough and messages(list(filter(is_variant, span))) >= SAME_ERRORS else ([], [])
+    return (attempts, span) if enough and messages(list(filter(is_variant, span))) >= VARIANTS else ([], [])
 
 
 def waited(span: list[Step]) -> bool:
@@ -887,7 +906,7 @@ def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
         result = "failed the same way" if failed else "given the same result" if last["status"] else "been called"
         summary = f"{describe(step)} has already {result} {times}, with nothing changed in between."
     if last["status"] in ("failed", "rejected"):
-        summary += f' The error: "{key_line(last)}".'
+        summary += f' The error: "{key_line(last)}"'
     situations = {"noop": step["kind"] == "noop", "waits": waited([*span, step]), "cycle": rule == "cycle",
                   "failed": failed, "ok": True}
     advice = ADVICE[next(name for name, holds in situations.items() if holds)]
@@ -905,6 +924,15 @@ def ignored_blocks(steps: list[Step], step: Step) -> int:
         elif is_progress(earlier, step) and earlier.get("fresh", True):
             break
     return messages([*blocked, step]) - 1
+
+
+# ---- The loop guard: looser evidence, which warns
+
+SAME_ERRORS, SAME_ERROR_WINDOW = 4, 24  # Model messages that met one failure, among this many calls.
+REJECTIONS_WARN, REJECTIONS_HALT = 3, 8  # Identical ones: exact evidence, which no hook gets the chance to block.
+VARIED_REJECTIONS = 5
+SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
+THRASH_COMPACTIONS = 3
 
 
 def error_of(step: Step) -> str:
@@ -934,7 +962,7 @@ def guard_rejections(steps: list[Step]) -> Verdict | None:
         return None
     unprompted = [earlier for earlier in calls_since(steps, is_change) if earlier in identical]
     action = "halt" if messages(unprompted) >= REJECTIONS_HALT else "warn"
-    summary = f'{describe(step)} has been rejected {len(rejected)} times: "{key_line(step)}".'
+    summary = f'{describe(step)} has been rejected {len(rejected)} times: "{key_line(step)}"'
     return verdict("loop", "same-error", action, summary, ADVICE["rejected"], first=rejected[0]["number"])
 
 
@@ -952,7 +980,7 @@ def guard_same_error(steps: list[Step]) -> Verdict | None:
     retried = len(failing) > 1 or any(is_progress(earlier, step) for earlier in calls[calls.index(same[0]) :])
     if messages(same) < (SAME_ERRORS if retried and not step["waits"] else PATIENT_WARN):  # Else it may be polling.
         return None
-    summary = f'The same failure has come back {len(same)} times, last from {describe(step)}: "{key_line(step)}".'
+    summary = f'The same failure has come back {len(same)} times, last from {describe(step)}: "{key_line(step)}"'
     return verdict("loop", "same-error", "warn", summary, ADVICE["error"], first=same[0]["number"])
 
 
@@ -1228,6 +1256,18 @@ def trimmed_read(text: str, first: int, path: str, room: int) -> tuple[str, str]
                   f"view: the rest would be lost. Read on with offset={last + 1}; a copy is in {path}")
 
 
+def trim(event: Json, text: str, facts: Json, room: int) -> tuple[str, Verdict]:
+    """Return a spill's name and the verdict that points to it. The same output gets the same of both."""
+    tool, what = event["tool_name"], caption(field(event, "tool_input", dict))
+    name = digest(dumps([field(event, "session_id"), tool, what, facts["result"]]))
+    path = home("spill", name + ".txt")
+    if tool == "Read":
+        message, notice = trimmed_read(text, field(event["tool_response"]["file"], "startLine", int) or 1, path, room)
+    else:
+        message, notice = preview(facts, path, room), ""
+    return name, verdict("trim", "size", "replace", f"{tool} `{what}`", message=message, notice=notice)
+
+
 def guard_size(config: Config, event: Json, world: World) -> Json:
     """Return an output's outcome and the size that the client would show, with a `trim` verdict if one is due."""
     tool, tool_input, response = field(event, "tool_name"), field(event, "tool_input", dict), event.get("tool_response")
@@ -1245,17 +1285,11 @@ def guard_size(config: Config, event: Json, world: World) -> Json:
         facts = survey(stream)
         if saved:  # The event holds only the start, and two outputs may differ after it.
             seen.update(result=facts["result"], text=f"{seen['text'][:700]}\n{seal(facts['result'])}")
-        name = digest(dumps([field(event, "session_id"), tool, caption(tool_input), facts["result"]]))
-        path = home("spill", name + ".txt")
         room = min(CLIENT_PREVIEW if client_cuts else PREVIEW_CHARS, config["truncate_max_chars"])
-        if tool == "Read":
-            message, notice = trimmed_read(text, field(field(response, "file", dict), "startLine", int) or 1, path, room)
-        else:
-            message, notice = preview(facts, path, room), ""
-        if due and len(message + notice) < seen["shown"]:
+        name, found = trim(event, text, facts, room)
+        if due and len(found["message"] + found["notice"]) < seen["shown"]:
             world.spill(config, name, stream, {"tool": tool, "summary": caption(tool_input), "chars": facts["chars"]})
-            seen["trim"] = verdict("trim", "size", "replace", f"{tool} `{caption(tool_input)}`", message=message,
-                                   notice=notice, avoided=seen["shown"])
+            seen["trim"] = {**found, "avoided": seen["shown"]}
     return seen
 
 
@@ -1323,25 +1357,26 @@ class Judge:
 
     def verdicts(self, output: Json) -> list[Verdict]:
         """Judge the event. `output` is what `guard_size` made of a PostToolUse."""
-        calls = [call for call in field(self.event, "tool_calls", list) if isinstance(call, dict)]
-        handlers: dict[str, tuple[Json | None, Callable[..., list[Verdict]]]] = {
-            "PreToolUse": (self.event, self.before_call),
-            "PostToolUse": (self.event, lambda step: self.after_call(step, output)),
-            "PostToolUseFailure": (self.event, self.after_failure),
-            "PostToolBatch": (calls[0] if calls else None, lambda step: self.after_batch(step, calls)),
-            "UserPromptSubmit": ({}, self.at_prompt),
-            "SessionStart": ({}, self.at_start),
-            "SessionEnd": ({}, self.at_end),
+        of_session = {"UserPromptSubmit": self.at_prompt, "SessionStart": self.at_start, "SessionEnd": self.at_end}
+        if self.name in of_session:
+            return of_session[self.name]()
+        batch = [call for call in field(self.event, "tool_calls", list) if isinstance(call, dict)]
+        calls = batch if self.name == "PostToolBatch" else [self.event]
+        of_call: dict[str, Callable[[Step], list[Verdict]]] = {
+            "PreToolUse": self.before_call,
+            "PostToolUse": lambda step: self.after_call(step, output),
+            "PostToolUseFailure": self.after_failure,
+            "PostToolBatch": lambda step: self.after_batch(step, calls),
         }
-        call, handler = handlers.get(self.name, (None, list))
-        if not call:
-            return [] if call is None else handler()
-        step = self.step_for(call)
+        if self.name not in of_call or not calls:
+            return []
+        step = self.step_for(calls[0])
         if self.name in step["said"]:  # Registered twice: the same answer, counted once.
             return [{**output.get("trim", {}), **said, "counted": True} for said in step["said"][self.name]]
-        found = handler(step)
-        step["said"][self.name] = [{} if said["rule"] == "size" else said for said in found]
-        del self.steps[: -max(HISTORY_STEPS, self.config["loop_window"] + 10, len(calls))]
+        found = of_call[self.name](step)
+        step["said"][self.name] = [{} if said["rule"] == "size" else said for said in found]  # `output` has a preview.
+        needed = max(self.config["loop_window"], self.config["loop_threshold"]) + 10
+        del self.steps[: -max(HISTORY_STEPS, needed, len(calls))]
         return found
 
     def mark(self, kind: str) -> None:
@@ -1380,8 +1415,10 @@ class Judge:
             return []
         mode, action = self.config["mode"], found["action"]
         if action == "deny" and found["guard"] == "loop":
-            if mode == "halt" or ignored_blocks(self.before(step), step) >= IGNORED_BLOCKS:
+            if mode == "halt":
                 action = "halt"
+            elif (ignored := ignored_blocks(self.before(step), step)) >= IGNORED_BLOCKS:
+                action, found = "halt", {**found, "summary": f"{found['summary']} {ignored} blocks were ignored."}
         if action != "replace" and (mode == "warn" or (mode == "ask" and action == "deny")):
             action = mode
         found = {**worded(found, action), "step": step["id"]}
@@ -1398,14 +1435,15 @@ class Judge:
         """Join a loop finding to the episode whose evidence it shares, and tell whether it is worth saying."""
         episode = self.history["episode"]
         if not episode or found.get("first", step["number"]) > episode["last"]:
-            episode = self.history["episode"] = {"id": digest(f"{step['id']}{step['time']}"), "action": "", "times": 0}
+            episode.update(id=digest(f"{step['id']}{step['time']}"), action="", gap=WARNING_GAP)
         episode["last"] = step["number"]
         if SEVERITY[found["action"]] > SEVERITY[episode["action"]]:
             found.update(incident=episode["id"], opens=not episode["action"])
             episode["action"] = found["action"]
         elif found["action"] == "warn" and step["number"] < episode["quiet"]:
             return False
-        episode.update(quiet=step["number"] + (WARNING_GAP << min(episode["times"], 6)), times=episode["times"] + 1)
+        episode["quiet"] = step["number"] + episode["gap"]
+        episode["gap"] *= 2 if found["action"] == "warn" else 1
         return True
 
     def first_time(self, found: Verdict) -> bool:
@@ -1717,7 +1755,9 @@ def state_header(body: bytes) -> bytes:
 def load_state(session: str, agent: str) -> tuple[Json, Json, dict[str, bytes]]:
     """Return a session's run, one agent's history, and the other agents' histories still packed."""
     header, _, body = read_file(state_path(session)).partition(b"\n")
-    run, packed = marshal.loads(body) if header == state_header(body) else (new_run(), {})
+    if header != state_header(body):
+        return new_run(), new_history(), {}
+    run, packed = marshal.loads(body)
     return run, marshal.loads(packed.pop(digest(agent))) if digest(agent) in packed else new_history(), packed
 
 
@@ -1858,9 +1898,9 @@ def case_steps(steps: list[Step], found: Verdict) -> list[Json]:
     if found["rule"] == "thrash":  # The evidence outlives the history, so it is set out afresh.
         lap = [{"tool": "Read", "input": {"file_path": path}} for path in found["files"]]
         return lap + [{"event": "compact"}, *lap] * THRASH_COMPACTIONS
-    case, turn = [], None
-    for step in steps[-HISTORY_STEPS - 10 :]:
-        at = round(step["time"] - steps[-HISTORY_STEPS - 10 :][0]["time"], 2)
+    case, turn, recent = [], None, steps[-HISTORY_STEPS:]
+    for step in recent:
+        at = round(step["time"] - recent[0]["time"], 2)
         if not step["call"]:
             case.append({"event": step["kind"], "time": at})
             continue
@@ -2637,7 +2677,7 @@ def print_stats(report: Json, last_row: str) -> None:
                 for name, sums in groups.items()]
         if rows:
             print_table([[*LABELS, "~tokens saved", title], *rows[:10]])
-            say(f"and {len(rows) - 10} more; --json has them all\n".strip() * (len(rows) > 10))
+            say(*[f"and {len(rows) - 10} more, which --json lists"] * (len(rows) > 10), "")
     say(f"Tokens are an estimate, at {CHARS_PER_TOKEN} characters each, less overloop's own notices and re-reads.")
 
 
@@ -2667,12 +2707,12 @@ def stats(args: Namespace, config: Config) -> int:
         print_prometheus(report["totals"])
     elif args.line:
         sums = report["totals" if args.since or args.session else "today"]
-        say("overloop: {loops_blocked} loops, {reads_blocked} reads, {outputs_trimmed} trims, "
-            "~{tokens_saved_estimate:,} tokens saved".format(**sums))
+        say(f"overloop: {counted(sums['loops_blocked'], 'loop')}, {counted(sums['reads_blocked'], 'read')}, "
+            f"{counted(sums['outputs_trimmed'], 'trim')}, ~{sums['tokens_saved_estimate']:,} tokens saved")
     else:
         print_stats(report, f"since {args.since}" if args.since else "all time")
         if damaged:
-            say(f"{damaged} damaged lines of the ledger were skipped.")
+            say(f"Skipped {counted(damaged, 'damaged line')} of the ledger.")
     return 0
 
 
@@ -2775,7 +2815,7 @@ def spills(args: Namespace, config: Config) -> int:
         print_json({"deleted": [row["id"] for row in rows]})
     else:
         verb = "Would delete" if args.dry_run else "Deleted"
-        say(f"{verb} {len(rows)} spill{'s' * (len(rows) != 1)}, {sum(row['bytes'] for row in rows):,} bytes.")
+        say(f"{verb} {counted(len(rows), 'spill')}, {sum(row['bytes'] for row in rows):,} bytes.")
     return 0
 
 

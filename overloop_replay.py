@@ -25,7 +25,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import overloop
-from overloop import OverloopError, digest, field, newest, one_line, say
+from overloop import OverloopError, counted, digest, field, newest, one_line, say
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -436,15 +436,14 @@ def print_scan(reports: list[Json], totals: Json, top: int) -> None:
                 say("", report["path"], f"  call {loop['call']}, {loop['rule']}: {loop['summary']}")
         say("")
     say(
-        f"{len(reports):,} transcripts, {sum(report['calls'] for report in reports):,} calls. "
-        f"overloop would have acted in {len(flagged):,}:",
-        "  {loops_blocked:,} loop calls blocked, {loop_warnings:,} warnings, {halts:,} halts, "
-        "{reads_blocked:,} reads saved, {outputs_trimmed:,} outputs trimmed".format(**totals),
+        f"{counted(len(reports), 'transcript')}, {counted(sum(report['calls'] for report in reports), 'call')}. "
+        f"overloop would have acted in {len(flagged):,}.",
+        "  " + ", ".join(f"{label}: {totals[name]:,}" for label, name in zip(overloop.LABELS, overloop.COUNTERS)),
         "  {chars_saved:,} characters saved, an estimated {tokens_saved_estimate:,} tokens".format(**totals),
         "A replay cannot show how the model would have reacted to a block.",
     )
     if unreadable := sum(report["unreadable_lines"] for report in reports):
-        say(f"{unreadable:,} line{'s' * (unreadable > 1)} could not be read.")
+        say(f"{counted(unreadable, 'line')} could not be read.")
 
 
 def scan(args: Namespace, config: Config) -> int:
@@ -481,6 +480,8 @@ def scan(args: Namespace, config: Config) -> int:
 CASE_STEPS = 20000
 CASE_EVENTS = ("prompt", "compact", "notification", "change", "answer")
 ACTIONS = {"warn": 1, "block": 2, "halt": 3}
+CHOICES = {"at_most": ("none", *ACTIONS), "guard": ("loop", "dedup", "budget"),
+           "rule": ("repeat", "cycle", "same-error", "similar", "thrash", "read", "fetch", "calls", "tokens")}
 STEP_KEYS = ("tool", "input", "result", "error", "cwd", "time", "wait", "agent", "file", "parallel", "blocked",
              "allow", "event", "repeat", "steps", "note")
 
@@ -533,6 +534,20 @@ def expand(steps: Any, lap: int = 0) -> Iterator[Json]:
                    **{key: number_in(step, key) for key in ("time", "wait") if key in step}}
 
 
+def read_expectation(given: Any) -> Json:
+    """Return a case's `expect`, checked."""
+    only_keys(given, "'expect'", ("catch", *CHOICES))
+    only_keys(catch := given.get("catch", {}), "'catch'", tuple(ACTIONS))
+    expect: Json = {"catch": {action: int(number_in(catch, action)) for action in catch}}
+    for key in given.keys() & CHOICES:
+        expect[key] = str(given[key]).strip().lower()
+        if expect[key] not in CHOICES[key]:
+            raise OverloopError(f"{key!r} must be one of {', '.join(CHOICES[key])}, not {expect[key][:40]!r}")
+    if not catch and expect.get("at_most", "halt") == "halt":
+        raise OverloopError("'expect' needs a 'catch', or 'at_most' with none, warn or block")
+    return expect
+
+
 def read_case(path: str) -> Json:
     """Return a checked case with its steps unrolled."""
     case = overloop.parse_object(overloop.read_text(path), path)
@@ -542,13 +557,7 @@ def read_case(path: str) -> Json:
         steps = list(itertools.islice(expand(case.get("steps")), CASE_STEPS + 1))
         if len(steps) > CASE_STEPS:
             raise OverloopError(f"more than the limit of {CASE_STEPS:,} steps")
-        expect = case.get("expect")
-        only_keys(expect, "'expect'", ("catch", "at_most", "guard", "rule"))
-        only_keys(expect.get("catch", {}), "'catch'", tuple(ACTIONS))  # type: ignore[union-attr]
-        expect = {**field(case, "expect", dict), "catch": field(expect, "catch", dict)}
-        expect["catch"] = {action: int(number_in(expect["catch"], action)) for action in expect["catch"]}
-        if expect.get("at_most", "" if not expect["catch"] else "halt") not in ("none", *ACTIONS):
-            raise OverloopError("'expect' needs a 'catch', or 'at_most' with none, warn or block")
+        expect = read_expectation(case.get("expect"))
         spent = {unit: int(number_in(field(case, "spent", dict), unit)) for unit in ("calls", "tokens")}
         budgets = {key: int(number_in(field(case, "settings", dict), key)) for key in ("budget_calls", "budget_tokens")}
     except OverloopError as error:
@@ -631,7 +640,8 @@ def timeline_row(step: Json) -> list[str]:
         return [when, "", f"({'a change by another agent' if step['event'] == 'change' else step['event']})"]
     text, state = overloop.text_of(step.get("result", "")), "failed" if step["error"] else "ok"
     call = overloop.describe({"tool": step["tool"], "input": step.get("input", {})})
-    said = overloop.key_line({"text": text, "status": "rejected" if text.startswith("<tool_use_error>") else state})
+    status = "rejected" if text.startswith("<tool_use_error>") else state
+    said = overloop.key_line({"text": text, "status": status, "kind": overloop.kind_of(step["tool"], {})})
     return [when, "BLOCKED" if step.get("blocked") else state, f"{call} -> {one_line(said, 80)}" if said else call]
 
 
@@ -764,5 +774,5 @@ def plot(args: Namespace, config: Config) -> int:
     if args.json:
         overloop.print_json({"path": args.output, "estimated": estimated, "points": points, "findings": findings})
     else:
-        say(f"Wrote {args.output}: {len(points):,} calls, {len(findings):,} findings.")
+        say(f"Wrote {args.output}: {counted(len(points), 'call')}, {counted(len(findings), 'finding')}.")
     return 0

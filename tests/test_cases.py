@@ -56,6 +56,7 @@ def test_a_block_of_an_allowed_step_fails(project):
         ({"steps": [{"tool": "Bash", "wait": "soon"}]}, "'wait' must be a number"),
         ({"steps": [{"repeat": 10**9, "steps": [{"tool": "Bash"}]}]}, "limit of 20,000 steps"),
         ({"steps": [{"repeat": 10**12, "steps": [{"repeat": 0, "steps": [{"tool": "Bash"}]}]}]}, "'repeat' must be"),
+        ({"expect": {"catch": {"warn": 1}, "rule": "repaet"}}, "'rule' must be one of"),
         ({"expect": {}}, "needs a 'catch'"),
         ({"expect": {"catch": {"blok": 3}}}, "the nearest is 'block'"),
         ({"expect": None}, "'expect' must be an object"),

@@ -102,7 +102,7 @@ def test_other_folders(tmp_path, monkeypatch):
     assert rule.startswith("Read(//") and rule.endswith(r"/data \[1\]/spill/**)")
     monkeypatch.delenv("OVERLOOP_HOME")
     assert Agent(command=command).fail(times=3)[2] == "deny"
-    assert b"1 loops" in run(next((tmp_path / "data [1]" / "bin").iterdir()), "stats", "--line").stdout
+    assert b"1 loop," in run(next((tmp_path / "data [1]" / "bin").iterdir()), "stats", "--line").stdout
 
 
 @posix_only

@@ -35,6 +35,11 @@ def test_blocks_in_one_message_are_one_strike(agent):
     assert [result.action for result in results] + agent.fail(times=3) == ["deny"] * 8 + ["halt"]
 
 
+def test_blocks_do_not_put_off_a_warning(agent):
+    agent.fail(times=5)
+    assert [agent.fail(f"make deploy -j{n}")[0] for n in range(5)] == ["", "", "", "", "warn"]
+
+
 def test_progress_clears_the_strikes(agent):
     for lap in range(3):
         assert "halt" not in agent.fail(times=5)

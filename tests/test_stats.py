@@ -32,7 +32,7 @@ def test_periods_guards_projects_and_filters(project):
     assert stats["guards"]["trim"]["outputs_trimmed"] == 2 and stats["projects"][here]["tokens_saved_estimate"] == 100
     filters = (["--since", "5d"], ["--since", "today"], ["--since", "2001-01-01"], ["--project"], ["--session", "ab"])
     assert [totals(*chosen)["chars_saved"] for chosen in filters] == [4400, 400, 4360, 4400, 360]
-    assert cli("stats", "--line").out == "overloop: 1 loops, 0 reads, 0 trims, ~100 tokens saved\n"
+    assert cli("stats", "--line").out == "overloop: 1 loop, 0 reads, 0 trims, ~100 tokens saved\n"
     table = cli("stats").out
     assert "\x1b" not in table and "estimate" in table and all(name in table for name in ("7 days", "dedup", here))
 

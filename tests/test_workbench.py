@@ -46,6 +46,7 @@ def run_suite(env):
     return suite.returncode, report
 
 
+@pytest.mark.system
 def test_the_packaged_extension_works_in_a_workbench(tmp_path):
     missing = what_is_missing()
     if missing:
