@@ -153,8 +153,9 @@ def stats(*_):
 def in_client(*_):
     """The time between two model requests in the real client, with and without the hook."""
     home, gaps = Path.home(), defaultdict(list)
+    (project := home / "project").mkdir()
     for number in range(60):
-        (home / f"note{number}.txt").write_text(f"note {number}\n" * 50)
+        (project / f"note{number}.txt").write_text(f"note {number}\n" * 50)
     scripts = {
         "Read": [client.call("Read", file_path=f"note{number}.txt") for number in range(60)],
         "Bash": [client.bash(f"head -5 note{number}.txt") for number in range(60)],
@@ -163,11 +164,11 @@ def in_client(*_):
     for _ in range(3):
         for tool, script in scripts.items():
             for guarded in (False, True):
-                calls = client.play(script, home if guarded else home / "plain", home)["calls"]
+                calls = client.play(script, home if guarded else home / "plain", project)["calls"]
                 gaps[tool, guarded] += [(b["time"] - a["time"]) * 1000 for a, b in zip(calls, calls[1:])]
     for tool in scripts:
         without, guarded = (statistics.median(gaps[tool, guarded]) for guarded in (False, True))
-        print(f"real client, {tool}: {without:.0f} ms a call without, {guarded:.0f} with: +{guarded - without:.0f} ms")
+        print(f"real client, {tool}: {without:.0f} ms a call without, {guarded:.0f} with: {guarded - without:+.0f} ms")
 
 
 def main(names):
