@@ -20,8 +20,11 @@
 
 Three ignored blocks end the turn. Waiting and bare acknowledgements get patience. Any fault lets the call through.
 
-Each section uses only those above it. Start-up is most of what a hook costs, so modules that an ordinary call
-does not need (`re` and `json` among them) are imported where they are used.
+Each section uses only those above it. All that can run during a session ends with "The hook"; what follows runs only
+when you type a command. To see what the hook may write or start, read "The world", "Storage" and "Notification".
+
+Start-up is most of what a hook costs, so modules that an ordinary call does not need (`re` and `json` among them) are
+imported where they are used.
 """
 
 from __future__ import annotations
@@ -1920,6 +1923,7 @@ def save_incident(judge: Judge, found: Verdict) -> None:
         "version": FORMAT, "id": found["incident"], "time": int(judge.world.now), "overloop": __version__,
         "session": judge.world.session, "agent": judge.agent[:200], "project": judge.world.project,
         **{key: found[key] for key in ("guard", "rule", "action", "summary", "message")},
+        "evidence": {"last_calls": min(calls, judge.history["count"] - found.get("first", 1) + 1)},
         "settings": {key: value for key, value in judge.config.items() if key != "notify_command"},
         "spent": {"calls": max(judge.run["calls"] - calls, 0), "tokens": judge.run["tokens"]},
         "steps": steps, "expect": {"guard": found["guard"], "catch": {"warn": calls}},
@@ -2071,6 +2075,8 @@ def hook(lib: str = "", work: Callable[[Json], list[Verdict]] = handle) -> None:
         if lib and not os.environ.get("OVERLOOP_HOME"):
             os.environ["OVERLOOP_HOME"] = os.path.dirname(lib)
         raw = sys.stdin.buffer.read(MAX_BYTES + 1)
+        while len(raw) > MAX_BYTES and sys.stdin.buffer.read(CHUNK):
+            pass  # Too large to judge, but the client must not find its pipe broken.
         event = read_event(raw)
         verdicts = work(event)
         if event["hook_event_name"] == "SessionEnd":

@@ -67,7 +67,9 @@ def test_an_unreadable_case_exits_2_and_the_rest_still_run(project, changes, cau
     assert result.code == 2 and cause in result.err and "bad.json" in result.err and "1 passed" in result.out
 
 
-@pytest.mark.parametrize(("content", "cause"), [("", "version"), ("[" * 5000, "nested deeper"), ("{\n,", "line 2")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [("", "version"), ("[" * 300 + "]" * 300, "nested deeper"), ("{\n,", "line 2")]
+)
 def test_a_file_that_is_no_case(project, content, cause):
     (project / "case.json").write_text(content)
     result = cli("eval", "case.json")

@@ -207,6 +207,9 @@ def test_a_plain_print_run_says_why_it_was_halted(play):
     played = play(*[FAILS] * 9, plain=True)
     assert played["code"] == 0 and "overloop: the turn was ended." in played["stderr"]
     assert play(bash("true"), plain=True)["stderr"] == ""
+    for script, stopped in (([FAILS] * 9, True), ([FAILS], False)):
+        (result,) = play(*script, plain=True, args=["--output-format", "json"])["events"]
+        assert (json.loads(result)["terminal_reason"] == "hook_stopped") is stopped
 
 
 @pytest.mark.parametrize("background", [False, True])

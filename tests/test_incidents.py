@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from support import FAILURE, LONG, Agent, cli, configure, install, report, wait_for
+from support import FAILURE, LONG, ROOT, Agent, cli, configure, install, need, report, wait_for
 
 import overloop
 
@@ -27,6 +29,7 @@ def test_one_file_for_each_episode(agent, project):
 
 def test_timeline(agent):
     agent.bash("ls", "Makefile"), Agent(agent="helper").edit(), agent.fail(times=3)
+    assert report("incidents", "show", incidents()[0]["id"])["evidence"] == {"last_calls": 3}
     lines = cli("incidents", "show", incidents()[0]["id"][:6]).out.splitlines()
     assert [line.split()[1] for line in lines[5:10]] == ["ok", "(a", "failed", "failed", "BLOCKED"]
     assert "No rule to make target" in lines[7] and lines[11].startswith("overloop: blocked.")
@@ -158,3 +161,24 @@ def test_doctor_reports_a_broken_command(data, command, cause):
 def test_a_command_that_hangs_is_stopped(monkeypatch):
     monkeypatch.setattr(overloop, "NOTIFY_SECONDS", 0.1)
     assert "was stopped" in overloop.notify([sys.executable, "-c", "import time; time.sleep(600)"], b"")
+
+
+@pytest.mark.system
+def test_the_webhook_recipe(agent):
+    need(shutil.which("curl"), "there is no curl")
+    received = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    recipe = next(line for line in (ROOT / "docs" / "unattended.md").read_text("utf-8").split("\n") if '"curl"' in line)
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        command = json.loads(recipe)["notify_command"][:-1]
+        configure(notify_command=[*command, "--noproxy", "*", f"http://127.0.0.1:{server.server_port}/"])
+        agent.fail(times=3)
+        server.timeout = 60
+        server.handle_request()
+    assert [document["id"] for document in received] == [incidents()[0]["id"]]

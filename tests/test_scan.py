@@ -37,6 +37,12 @@ def test_the_default_is_ones_own_history_worst_first_and_nothing_changes(home):
     assert sorted(home.rglob("*")) == before
 
 
+def test_progress_shows_on_a_terminal(project, monkeypatch, capsys):
+    write_rows(project / "t.jsonl", transcript_rows([READ]))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert overloop.main(["scan", str(project)]) == 0 and "Scanning 1 of 1" in capsys.readouterr().err
+
+
 def test_nothing_to_scan():
     assert cli("scan").code == 0 and "there are no" in cli("scan").err
     assert cli("scan", "missing").code == 2
@@ -103,7 +109,7 @@ def test_unreadable_lines_are_counted_and_the_rest_is_used(project, monkeypatch)
             [
                 b"\xff{",
                 b"[1]",
-                b"[" * 9999,
+                b"[" * 300 + b"]" * 300,
                 b'"' + b"x" * (3 << 20) + b'"',
                 *(json.dumps(row).encode() for row in odd),
                 path.read_bytes(),
