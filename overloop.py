@@ -396,7 +396,7 @@ def read_config_file() -> Json:
     except OverloopError:
         import re
 
-        quoted = re.sub(r'(?i)((?<!\\)": {0,9})(true|false|yes|no|on|off|none)\b', r'\1"\2"', text)
+        quoted = re.sub(r'(?i)((?<!\\)"\s{0,99}:\s{0,99})(true|false|yes|no|on|off|none)\b', r'\1"\2"', text)
         return parse_object(quoted, home("config.json"))
 
 
@@ -487,8 +487,8 @@ def split_shell(command: str) -> list[list[str]]:
 
 def program(words: list[str]) -> str:
     """Name the program of one command from `split_shell`, with git's subcommand."""
-    rest = [word for word in words[1:] if word not in ("do", "then", "--no-pager")]
-    if rest[:2] == ["git", "-C"]:
+    rest = [word for word in words[1:] if word not in ("do", "then", "--no-pager") and "PAGER=" not in word]
+    while rest[:2] in (["git", "-C"], ["git", "-c"]):
         del rest[1:3]
     return " ".join(rest[:2] if rest[:1] == ["git"] else rest[:1])
 
@@ -591,10 +591,10 @@ def describe(step: Step) -> str:
 ERROR_MARKS = ("error:", "fatal", "panic", "exception", "failed", "error", "fail", "not found", "no such", "denied")
 EXCERPT_CHARS = 800
 
-# How the client words a call that never ran. These are tried only on a call that reported no result of its own.
-PERSON_MARKS = ("The user doesn't want to", "interrupted by user")
-REFUSAL_MARKS = (*PERSON_MARKS, "hook error: ", " approval", "requested permissions", "Permission to use",
-                 "Permission for this", "Sibling tool call", "Cancelled: parallel")
+# How the client begins the result of a call that never ran. Tried only on a call that reported no result of its own.
+BY_THE_PERSON = ("The user doesn't want to", "[Request interrupted by user")
+REFUSALS = (*BY_THE_PERSON, "overloop:", "PreToolUse:", "Claude requested permissions", "Permission to use",
+            "Permission for this", "<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled")
 
 TIME_UNITS = {"ns", "us", "µs", "ms", "s", "sec", "secs", "second", "seconds", "m", "min", "minutes", "h", "ms/step"}
 ID_LABELS = {"pid", "goroutine", "request-id", "request_id", "seed"}
@@ -682,11 +682,11 @@ def outcome(text: str, failed: bool = False) -> Json:
     return {"status": "failed" if failed else "ok", "result": result, "size": len(text), "text": excerpt}
 
 
-def batch_outcome(text: str) -> Json:
+def batch_outcome(tool: str, text: str) -> Json:
     """Return the outcome of a call that only PostToolBatch reports. That event has no error flag."""
-    if text.startswith("overloop:") or (len(text) < 2000 and any(mark in text[:300] for mark in REFUSAL_MARKS)):
-        if not text.startswith("Exit code "):
-            return {**outcome(text), "status": "refused"}
+    unapproved = tool == "Bash" and " approval" in text and not text.startswith("Exit code ")  # Worded in many ways.
+    if unapproved or text.startswith(REFUSALS):
+        return {**outcome(text), "status": "refused"}
     if text.startswith("<tool_use_error>"):
         return {**outcome(text, failed=True), "status": "rejected"}
     return outcome(text, failed=text.startswith("Exit code "))
@@ -771,11 +771,6 @@ def is_silent(step: Step) -> bool:
     return bool(step["text"].startswith("Exit code ") and "\n" not in step["text"].strip())
 
 
-def is_failed_action(step: Step) -> bool:
-    """Tell whether an action failed. In a cycle, that shows what the quiet steps around it have not achieved."""
-    return bool(step["kind"] == "act" and step["status"] == "failed")
-
-
 def is_progress(earlier: Step, step: Step) -> bool:
     """Tell whether an earlier step may have changed what this call gives."""
     if step["kind"] == "noop" and earlier["kind"] == "change":
@@ -792,6 +787,7 @@ VARIANTS = 4  # Model messages that must have got one result before a cycle of n
 PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bare acknowledgement, is allowed.
 PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
 IGNORED_BLOCKS = 3
+EDITORS = {"sed", "perl", "patch", "cp", "git apply"}
 
 ADVICE = {
     "failed": "Change the code, the input or the approach first; after a change this call runs again. "
@@ -813,6 +809,8 @@ def repeated(config: Config, steps: list[Step], step: Step) -> tuple[list[Step],
     for index in reversed(range(len(calls))):
         earlier = calls[index]
         if earlier["call"] == step["call"]:
+            if earlier["status"] == "rejected":
+                break  # The client has let this attempt get further, so what it objected to is mended.
             if earlier["status"]:
                 results.add(earlier["result"])
             elif step["tool"] != "Bash" and step["kind"] != "read":
@@ -827,15 +825,21 @@ def repeated(config: Config, steps: list[Step], step: Step) -> tuple[list[Step],
     return attempts, calls[start:]
 
 
+def breaks_cycle(step: Step) -> bool:
+    """Tell whether a step is a mark, or a call that someone else refused."""
+    return bool(not step["call"] or step["status"] == "refused")
+
+
 def cycled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], list[Step]]:
     """Return this call's attempts in the equal laps that it would continue, and those laps."""
-    calls = calls_since(steps, lambda earlier: not earlier["call"] or earlier["status"] == "refused")
+    calls = calls_since(steps, breaks_cycle)
     laps = max(2, config["loop_threshold"] - 1)
     for period in range(2, min(LONGEST_CYCLE, len(calls) // laps) + 1):
         span = calls[-period * laps :]
         trail = [(earlier["call"], earlier.get("result")) for earlier in span]
         if (
             span[0]["call"] == step["call"]
+            and span[0]["status"] != "rejected"
             and span[-period].get("stamp") == step.get("stamp")
             and trail[period:] == trail[:-period]
             and all(earlier["status"] for earlier in span)
@@ -847,7 +851,7 @@ def cycled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], l
 
 def circled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], list[Step]]:
     """Return this call's attempts in a cycle of no fixed order: among variants that all gave one telling result."""
-    calls = calls_since(steps, lambda earlier: not earlier["call"])[-config["loop_window"] :]
+    calls = calls_since(steps, breaks_cycle)[-config["loop_window"] :]
     last = next((earlier for earlier in reversed(calls) if earlier["call"] == step["call"]), step)
     if step["kind"] != "act" or not last["status"] or is_acknowledgement(last) or is_silent(last):
         return [], []
@@ -879,6 +883,13 @@ def loop_evidence(config: Config, steps: list[Step], step: Step) -> Json:
     return {"rule": rule, "attempts": attempts, "span": span, "streak": streak, "since": since}
 
 
+def proves_nothing(lap: list[Step]) -> bool:
+    """Tell whether calls rest on an acknowledgement. Shell edits that undo each other count as the edits they are."""
+    quiet = {step["call"]: split_shell(field(step["input"], "command")) for step in lap if is_acknowledgement(step)}
+    edits = [any(words[0] == ">" or program(words) in EDITORS for words in commands) for commands in quiet.values()]
+    return bool(quiet) and not (len(edits) > 1 and all(edits) and any(step["status"] == "failed" for step in lap))
+
+
 def loop_action(config: Config, step: Step, evidence: Json) -> str:
     """Return "deny", "warn" or nothing for a call with that evidence against it."""
     attempts, span, needed = evidence["attempts"], evidence["span"], config["loop_threshold"] - 1
@@ -886,7 +897,7 @@ def loop_action(config: Config, step: Step, evidence: Json) -> str:
         return ""
     waiting = waited([*span, step])
     lap = attempts if evidence["rule"] == "repeat" else [earlier for earlier in span if earlier["kind"] != "edit"]
-    if not waiting and (not any(map(is_acknowledgement, lap)) or any(map(is_failed_action, lap))):
+    if not waiting and not proves_nothing(lap):
         recent = [earlier for earlier in span[-max(config["loop_window"], needed) :] if earlier["call"] == step["call"]]
         return "deny" if evidence["rule"] == "cycle" or len(recent) >= needed else ""
     may_yet_end = waiting and attempts[-1]["status"] != "failed" and step["time"] - evidence["since"] < HOUR
@@ -900,7 +911,7 @@ def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
     if not (action := loop_action(config, step, evidence)):
         return None
     rule, last, span, count = evidence["rule"], evidence["attempts"][-1], evidence["span"], evidence["streak"]
-    failed, times = last["status"] in ("failed", "rejected"), "once" if count == 1 else f"{count} times"
+    failed, times = last["status"] == "failed", "once" if count == 1 else f"{count} times"
     if rule == "cycle":
         summary = (f"{describe(step)} starts another lap: the same {len({earlier['call'] for earlier in span})} calls "
                    f"have gone round {times} with unchanged results.")
@@ -908,7 +919,7 @@ def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
     else:
         result = "failed the same way" if failed else "given the same result" if last["status"] else "been called"
         summary = f"{describe(step)} has already {result} {times}, with nothing changed in between."
-    if last["status"] in ("failed", "rejected"):
+    if last["status"] == "failed":
         summary += f' The error: "{key_line(last)}"'
     situations = {"noop": step["kind"] == "noop", "waits": waited([*span, step]), "cycle": rule == "cycle",
                   "failed": failed, "ok": True}
@@ -1021,8 +1032,12 @@ def similar_span(config: Config, steps: list[Step]) -> list[Step]:
     calls = calls_since(steps, lambda step: step["kind"] in ("prompt", "answer", "compact"))
     recent = calls_since(calls, is_work)[-max(config["loop_window"], count + 1) :]
     span = [step for step in recent if step["tool"] == last["tool"]]
-    if len({step["call"] for step in span[-count:]}) == 1:  # With nothing between, `repeat` judges equal calls.
-        count += 1 if any(is_progress(step, last) for step in recent[recent.index(span[-count:][0]) :]) else len(span)
+    if len({step["call"] for step in span[-count:]}) == 1:
+        # Equal calls are for `repeat`, or are checks of the work between. Only a file read to no purpose is left.
+        between = recent[recent.index(span[-count:][0]) :]
+        if last["tool"] != "Read" or not any(is_progress(step, last) for step in between):
+            return []
+        count += 1
     return span[-count:] if len(calls) >= SHORT_RUN and messages(span[-count:]) == count else []
 
 
@@ -1130,12 +1145,13 @@ def invitation(steps: list[Step], step: Step) -> Step | None:
 # ---- The oversized-output guard
 
 PREVIEW_CHARS = 4000
-# Above these sizes the client itself saves an output and shows its first 2 KB. For Bash the event says when it has.
+# Above these sizes the client itself saves an output and shows its first 2 KB.
 CLIENT_LIMITS, CLIENT_LIMIT = {"Grep": 20000, "Bash": 30000, "Read": MAX_BYTES}, 50000
 CLIENT_PREVIEW, CLIENT_SHOWS = 2000, 2200  # Without and with its wrapper.
 CHUNK = 1 << 20
 CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
-ERROR_LINE_BYTES, LINES_PER_MARK, HITS_PER_MARK = 200, 12, 5000
+ERROR_LINE_BYTES, LINES_PER_MARK, HITS_PER_MARK = 200, 12, 20000
+GOOD_NEWS = (b"passed\n", b"passed [", b" ok\n", b" 0 error", b" 0 fail", b" no error")
 
 
 def output_of(tool: str, response: Any) -> str | None:
@@ -1176,8 +1192,21 @@ def was_asked_for(tool: str, tool_input: Json) -> bool:
     if mentions_spill(tool_input) or (tool == "Read" and ("offset" in tool_input or "limit" in tool_input)):
         return True
     commands = split_shell(field(tool_input, "command")[:SHELL_CHARS].partition("<<")[0]) if tool == "Bash" else []
-    last_of_pipes = [words for words, after in zip(commands, [*commands[1:], [";"]]) if after[0] not in "|>"]
-    return any(program(words) in VIEWERS and len(words) > 2 for words in last_of_pipes)
+    viewing = False  # Whether what flows down the pipe so far is content that a viewer was told to show.
+    for words, after in zip(commands, [*commands[1:], [";"]]):
+        viewing = program(words) in VIEWERS and (len(words) > 2 or (viewing and words[0] == "|"))
+        if viewing and after[0] not in "|>":
+            return True
+    return False
+
+
+def reports_error(line: bytes, at: int, mark: str) -> bool:
+    """Tell whether a mark stands in a line as a word, as in "KeyError" but not "-Werror" or "errors.c"."""
+    before, after = line[at - 1 : at] if at else b"", line[at + len(mark) :][:1]
+    joined = before in (b"_", b"/") or (before.isalpha() and line[at : at + 1].islower()) or after in (b"_", b"/")
+    if mark.endswith(":"):
+        return not joined
+    return not joined and not after.isalpha() and not any(news in b" " + line.lower() + b"\n" for news in GOOD_NEWS)
 
 
 def find_errors(chunk: bytes, offset: int, line: int, found: dict[str, Json]) -> None:
@@ -1194,7 +1223,7 @@ def find_errors(chunk: bytes, offset: int, line: int, found: dict[str, Json]) ->
             end, number, counted = start + len(text), number + chunk.count(b"\n", counted, hit), hit
             whole = chunk[start - 1 : start] in (b"", b"\n") and chunk[end : end + 1] in (b"", b"\n")
             seen["hits"] += 1
-            if not chunk[hit + len(mark) : end][:1].translate(None, b"(").isalpha():  # Not "errors.c" or "failover".
+            if reports_error(text, hit - start, mark):
                 seen["lines"].setdefault(text.translate(None, b"0123456789"), (number, offset + hit, text, whole))
 
 
@@ -1208,7 +1237,10 @@ def survey(stream: BinaryIO) -> Json:
         head, tail = (head + chunk[:PREVIEW_CHARS])[:PREVIEW_CHARS], (tail + chunk[-PREVIEW_CHARS:])[-PREVIEW_CHARS:]
         size, newlines = size + len(chunk), newlines + chunk.count(b"\n")
         chars += len(chunk if chunk.isascii() else chunk.translate(None, CONTINUATIONS))
-    errors = [line for seen in found.values() for line in seen["lines"].values()]
+    # Telling marks come first, but a flood of one mark does not crowd out the first line with another.
+    ranked = [(rank + place, line) for rank, seen in enumerate(found.values())
+              for place, line in enumerate(seen["lines"].values())]
+    errors = [line for _, line in sorted(ranked)]
     return {"result": hasher.hexdigest(), "bytes": size, "chars": chars, "head": head, "tail": tail, "errors": errors,
             "lines": newlines + (not tail.endswith(b"\n"))}
 
@@ -1252,8 +1284,7 @@ def preview(facts: Json, path: str, room: int) -> str:
 
 def trimmed_read(text: str, first: int, path: str, room: int) -> tuple[str, str]:
     """Return a Read's verbatim head and the notice that goes beside it. A notice inside could be written back."""
-    head = text[: room * 3 // 4]
-    head = head.rpartition("\n")[0] or head
+    head = text[: room * 3 // 4].rpartition("\n")[0] or text  # A Read cannot resume in mid-line, so none is cut.
     last = first + head.count("\n")
     return head, (f"overloop: you were shown only lines {first}-{last} of this file. Do not Write the file from this "
                   f"view: the rest would be lost. Read on with offset={last + 1}; a copy is in {path}")
@@ -1277,7 +1308,7 @@ def guard_size(config: Config, event: Json, world: World) -> Json:
     if (text := output_of(tool, response)) is None:
         return {}
     saved = field(response, "persistedOutputPath") if tool == "Bash" else ""
-    client_cuts = bool(saved) or (tool != "Bash" and len(text) > CLIENT_LIMITS.get(tool, CLIENT_LIMIT))
+    client_cuts = bool(saved) or len(text) > CLIENT_LIMITS.get(tool, CLIENT_LIMIT)
     seen = {**outcome(text + field(response, "stderr")), "shown": CLIENT_SHOWS if client_cuts else len(text)}
     due = (config["truncate_enabled"] and listed(tool, config["truncate_tools"])
            and max(len(text), field(response, "persistedOutputSize", int)) > config["truncate_max_chars"]
@@ -1394,7 +1425,8 @@ class Judge:
         if step is None:
             step = new_step(call, field(self.event, "cwd"), self.world.now)
             self.history["count"] += 1
-            self.run["calls"] += 1
+            rejected = field(call, "tool_response").startswith("<tool_use_error>")
+            self.run["calls"] += self.name == "PreToolUse" or rejected  # Any other has been counted, and forgotten.
             step.update(number=self.history["count"], turn=self.history["turn"], said={})
             self.steps.append(step)
         return step
@@ -1464,8 +1496,9 @@ class Judge:
         for halt in (said for said in found if said["action"] == "halt"):
             self.run["halted"] = halt["message"]
             if self.agent:
-                note = f"overloop: subagent {one_line(self.agent, 40)} was stopped before it finished. "
-                self.run["notes"] = [*self.run["notes"][-9:], [self.agent[:200], note + halt["summary"]]]
+                name = one_line(self.agent, 40)
+                self.run["halted"] = f"overloop: subagent {name} was stopped before it finished. {halt['summary']}"
+                self.run["notes"] = [*self.run["notes"][-9:], [self.agent[:200], self.run["halted"]]]
         return found
 
     def relay(self, results: str = "") -> list[Verdict]:
@@ -1522,7 +1555,7 @@ class Judge:
             return
         step.update(result)
         if step["status"] == "refused":
-            if not step.get("blocked") and any(mark in step["text"][:300] for mark in PERSON_MARKS):
+            if not step.get("blocked") and step["text"].startswith(BY_THE_PERSON):
                 self.mark("answer")
             return
         step["error"] = error_of(step)
@@ -1560,7 +1593,7 @@ class Judge:
         texts, found = [text_of(call.get("tool_response")) for call in calls], []
         for step, text in zip(steps, texts):
             if not step["status"]:
-                self.settle(step, batch_outcome(text))
+                self.settle(step, batch_outcome(step["tool"], text))
             found += self.deliver(step, text)
         self.history["turn"] += 1
         for step in reversed(steps):
@@ -1863,14 +1896,16 @@ def sweep(config: Config) -> None:
             remove(home("spill-info", name))
 
 
-SECRET_NAME = r"(?i:secret|token|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|cookie)"
+SECRET_NAME = r"(?i:secret|token|passw(?:or)?d|passphrase|apikey|[a-z][_-](?:key|pass|pwd)|cookie)"
 # Each has one group, the secret. Every repeat is bounded or ends the pattern, so matching takes linear time.
 SECRETS = (
     r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*)",
     r"(?i:bearer|authorization: {0,2}(?:basic|token)) {1,3}([\w.~+/=-]{8,})",
     SECRET_NAME + r"""(?:_\w{1,20})?\\?["']? {0,3}[=:] {0,3}\\?("[^"\n]{1,200}|'[^'\n]{1,200}|[^\s"',;&]{4,})""",
     "--[a-z-]{0,20}" + SECRET_NAME + r" {1,3}([^\s-]\S*)",
-    r"(?:://|-u |--user )[^\s:/@]{1,80}:([^\s/@]{1,200})(?=@|\s-|\shttp)",
+    r"://[^\s:/@]{1,80}:([^\s/@]{1,200})(?=@)",
+    r"""(?: -u | --user )["']?[^\s:/@]{1,80}:([^\s"';]+)""",
+    r"\bmysql\w{0,9} [^\n]{0,200}?(?<= )-p([^\s;]+)",
     r"\b((?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|AKIA|ASIA|AIza|eyJ)[\w.-]{12,})",
     r"(?m)^([A-Za-z0-9+/]{64,76}={0,2})$",
 )
@@ -2171,30 +2206,36 @@ def backup_path(path: str, content: bytes) -> str:
     return home("backup", f"{digest(path)}.{digest(content)}.json")
 
 
-def render_settings(settings: Json, old: str, path: str) -> bytes:
-    """Return settings in the layout of the old text, or the very bytes of a backup that has just these settings."""
+def laid_out(settings: Json, like: str) -> str:
+    """Return settings as JSON with the indentation and line ends of another text."""
     import json
 
-    for _, _, name in stored("backup"):
-        backup = home("backup", name)
-        if backup == backup_path(path, read_file(backup)) and dumps(readable_settings(backup)) == dumps(settings):
-            return read_file(backup)
-    keyed = next((line for line in old.split("\n") if line.lstrip().startswith('"')), '  "')
+    keyed = next((line for line in like.split("\n") if line.lstrip().startswith('"')), '  "')
+    text = json.dumps(settings, indent=keyed.partition('"')[0], ensure_ascii=False, allow_nan=False)
+    return (text + "\n" * (like.endswith("\n") or not like)).replace("\n", "\r\n" if "\r\n" in like else "\n")
+
+
+def render_settings(settings: Json, old: str, path: str) -> bytes:
+    """Return settings in the layout of the old text, or the very bytes of a backup that comes to the same."""
     try:
-        text = json.dumps(settings, indent=keyed.partition('"')[0], ensure_ascii=False, allow_nan=False)
+        text = laid_out(settings, old)
+        for backup in (home("backup", name) for _, _, name in stored("backup")):
+            intact = backup == backup_path(path, read_file(backup))
+            if intact and laid_out(readable_settings(backup), read_text(backup)) == text:
+                return read_file(backup)
     except ValueError:
         raise OverloopError(f"{path}: a number in it is too large, or is NaN") from None
-    return encode((text + "\n" * (old.endswith("\n") or not old)).replace("\n", "\r\n" if "\r\n" in old else "\n"))
+    return encode(text)
 
 
-def write_settings(path: str, content: bytes | None) -> None:
+def write_settings(path: str, content: bytes | None, backup: bool = True) -> None:
     """Back up a settings file, then replace it through any link and with its mode, or with None delete it."""
     real, mode = os.path.realpath(path), 0o600
     if os.path.exists(real):
-        mode = os.stat(real).st_mode & 0o7777
-        old = read_file(real)
-        write_file(backup_path(path, old), [old], sync=True)
-        say(f"Backup: {backup_path(path, old)}")
+        mode, old = os.stat(real).st_mode & 0o7777, read_file(real)
+        if backup:
+            write_file(backup_path(path, old), [old], sync=True)
+            say(f"Backup: {backup_path(path, old)}")
     if content is None:
         os.unlink(real)
     else:
@@ -2270,11 +2311,12 @@ def put_entry(settings: Json, event: str, new: Json, matcher: str = "") -> None:
     settings["hooks"][event].append({**({"matcher": matcher} if matcher else {}), "hooks": [new]})
 
 
-def add_overloop(settings: Json, python: str, model_python: str, new_file: bool) -> None:
+def add_overloop(settings: Json, python: str, model_python: str, new_file: bool, set_length: bool) -> None:
     """Merge overloop into settings, and list in them what had to be created."""
     added = receipt(settings) + ["file"] * new_file
-    wanted = [("hooks", {}), *((f"hooks.{event}", []) for event in EVENTS), ("env", {}),
-              (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH), ("permissions", {}), ("permissions.allow", [])]
+    wanted = [("hooks", {}), *((f"hooks.{event}", []) for event in EVENTS),
+              *([("env", {}), (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH)] if set_length else []),
+              ("permissions", {}), ("permissions.allow", [])]
     for name, value in wanted:
         parent, _, key = name.rpartition(".")
         if key not in (holder := settings[parent] if parent else settings):
@@ -2408,6 +2450,22 @@ def check_overlap(config: Config, settings: Json, path: str) -> Iterator[Check]:
                        "if that hook rewrites output, take those tools out of truncate_tools")
 
 
+def check_hooks_run(settings: Json, path: str) -> Iterator[Check]:
+    """Find what in a settings file makes the client skip overloop's hooks along with others."""
+    if settings.get("disableAllHooks"):
+        yield "settings", "fault", f"{path} sets disableAllHooks", "take that key out"
+
+    def is_whole(hook_entry: Any) -> bool:
+        return bool(field(hook_entry, "type") and (hook_entry["type"] != "command" or field(hook_entry, "command")))
+
+    for event in own_entries(settings):
+        for place, group in enumerate(settings["hooks"][event], 1):
+            shaped = isinstance(group, dict) and isinstance(group.get("hooks"), list)
+            if not (shaped and isinstance(group.get("matcher", ""), str) and all(map(is_whole, group["hooks"]))):
+                yield ("settings", "fault", f"entry {place} of hooks.{event} in {path} is malformed, so the client "
+                       f"runs no {event} hook", 'give it the form {"hooks": [{"type": "command", "command": "..."}]}')
+
+
 def settings_in_reach(project: str) -> list[str]:
     """Return the settings files that apply in a folder: the user's, the repository's local one and its shared one."""
     local = settings_path(project)
@@ -2438,17 +2496,24 @@ def say_check(check: Check) -> None:
     say(f"{'FAULT' if state == 'fault' else state:<6}{name}: {detail}", *([f"      To mend it: {fix}"] if fix else []))
 
 
+def model_python(config: Config, settings: Json) -> str:
+    """Return the interpreter for the model's hook: this one if it has the extra, else any that is registered."""
+    if config["similarity"] != "model":
+        return ""
+    earlier = field(own_entries(settings, MODEL_BOOT).get("PostToolBatch"), "command")
+    return sys.executable if has_extra(sys.executable) else str(earlier)
+
+
 def install(args: Namespace, config: Config) -> int:
     """Register the hook."""
     path, python, client = settings_path(args.project), stable_python(), check_client()
     if client[1] == "fault":
         raise OverloopError(f"{client[2]}. Nothing was changed; {client[3]}.")
     (old, text), (settings, _) = read_settings(path), read_settings(path)
-    model_python = ""
-    if config["similarity"] == "model":
-        earlier = field(own_entries(old, MODEL_BOOT).get("PostToolBatch"), "command")
-        model_python = sys.executable if has_extra(sys.executable) else earlier
-    add_overloop(settings, python, model_python, new_file=not os.path.lexists(path))
+    files = {other: readable_settings(other) for other in settings_in_reach(args.project or ".")} | {path: settings}
+    chosen = [os.environ, *(field(other, "env", dict) for other in files.values() if args.project)]
+    set_length = all(env.get(OUTPUT_VARIABLE, OUTPUT_LENGTH) == OUTPUT_LENGTH for env in chosen)
+    add_overloop(settings, python, model_python(config, old), not os.path.lexists(path), set_length)
     content = render_settings(settings, text, path)
     if args.dry_run:
         say(f"Would copy overloop {__version__} to {home('lib')}")
@@ -2460,16 +2525,16 @@ def install(args: Namespace, config: Config) -> int:
             write_settings(path, content)
     verb = "Nothing to change in" if settings == old else "Would change" if args.dry_run else "Changed"
     say(f"{verb} {path}", *changes(old, settings))
-    others = [(readable_settings(other), other) for other in settings_in_reach(args.project or ".")]
-    for check in [client, *(check for other in others for check in check_overlap(config, *other))]:
-        if check[1] != "ok":
-            say_check(check)
-    if args.dry_run:
-        return 0
-    if problem := self_test(own_entries(read_settings(path)[0])["PreToolUse"]):
-        raise OverloopError(f"{problem} Run `overloop doctor`.")
-    say(f"overloop {__version__} is installed, and its hook blocked a test loop. New Claude Code sessions are guarded.",
-        f"Launcher: {launcher_path()}")
+    faults = [check for name, other in files.items() for check in check_hooks_run(other, name)]
+    notes = [check for name, other in files.items() for check in check_overlap(config, other, name)]
+    for check in [client] * (client[1] != "ok") + notes + faults:
+        say_check(check)
+    if not args.dry_run:
+        if problem := self_test(own_entries(read_settings(path)[0])["PreToolUse"]):
+            raise OverloopError(f"{problem} Run `overloop doctor`.")
+        state = "You are NOT guarded until that fault is mended." if faults else "New Claude Code sessions are guarded."
+        say(f"overloop {__version__} is installed, and its hook blocked a test loop. {state}",
+            f"Launcher: {launcher_path()}")
     return 0
 
 
@@ -2499,11 +2564,14 @@ def uninstall(args: Namespace, config: Config) -> int:
         say(f"overloop is not in {path}")
     else:
         needless = made_file and not settings and not os.path.islink(path)
-        write_settings(path, None if needless else render_settings(settings, text, path))
+        write_settings(path, None if needless else render_settings(settings, text, path), backup=not args.purge)
         say(f"Changed {path}", *changes(old, settings))
     if args.purge:
         purge()
         say(f"Deleted overloop's files in {home()}")
+        for other in settings_in_reach(args.project or "."):
+            if own_entries(readable_settings(other)):
+                say(f"The hook is still in {other}, where it now does nothing. Uninstall it there, or install again.")
     elif os.path.isdir(home()):
         say(f"Your data and the launcher stay in {home()}; `uninstall --purge` deletes them.")
     return 0
@@ -2553,8 +2621,7 @@ def check_settings(config: Config) -> Iterator[Check]:
         except (OverloopError, OSError) as error:
             yield "settings", "fault", str(error), "correct that file"
             continue
-        if settings.get("disableAllHooks"):
-            yield "settings", "fault", f"{path} sets disableAllHooks", "take that key out"
+        yield from check_hooks_run(settings, path)
         if own_entries(settings):
             registered = True
             yield from check_registration(config, settings, path)

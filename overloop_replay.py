@@ -118,9 +118,8 @@ def structured(call: Call) -> Any:
         return call.result
     if overloop.output_of(call.tool, call.output) is not None:
         return call.output
-    # Another agent's record may hold more than this client would have shown.
     saved = re.match(r"<persisted-output>\n[^\n]{0,100} saved to: ([^\n]*)", call.text)
-    path = saved[1] if saved else "(in the record)" * (len(call.text) > overloop.CLIENT_LIMITS["Bash"])
+    path = saved[1] if saved else ""
     shapes = {
         "Bash": {"stdout": "" if call.text.startswith(BACKGROUND) else call.text, "persistedOutputPath": path},
         "Read": {"file": {"content": call.text}},
@@ -217,7 +216,7 @@ class Replay:
     @staticmethod
     def is_refusal(call: Call) -> bool:
         """Tell whether the record shows that a call never ran."""
-        return call.failed and overloop.batch_outcome(call.text[:3000])["status"] == "refused"
+        return call.failed and overloop.batch_outcome(call.tool, call.text[:300])["status"] == "refused"
 
     def restore(self, call: Call, agent: str) -> None:
         """Undo what a live overloop did to the record, which keeps its blocks and notes in place of results."""
@@ -350,7 +349,7 @@ class Transcript:
                 self.watch(call, agent)  # type: ignore[misc]
 
     def flush_finished(self, speaker: str) -> None:
-        """Replay the speaker's last message, and before it those of other agents that have all their results."""
+        """Replay the speaker's last message and others that have all their results, in the order that they ended."""
         for agent, (_, calls) in list(self.open.items()):
             if agent == speaker or all(call.result is not None for call in calls.values()):
                 self.flush(agent)
@@ -377,7 +376,7 @@ class Transcript:
         """Replay a prompt, or the client's report on a background task."""
         self.chars += len(text)
         if not text.lstrip().startswith(NOT_PROMPTS) or "</system-reminder>\n" in text.strip():
-            self.flush("")
+            self.flush_finished("")
             self.replay.happen("notification" if text.lstrip().startswith("<task-notification>") else "prompt")
 
     def take_calls(self, row: Json, blocks: list[Json], agent: str) -> None:
@@ -400,7 +399,8 @@ class Transcript:
 
     def take_results(self, row: Json, blocks: list[Json], agent: str) -> None:
         """Join results to their calls."""
-        calls = self.open.get(agent, ("", {}))[1]
+        self.open[agent] = self.open.pop(agent, ("", {}))
+        calls = self.open[agent][1]
         for block in blocks:
             if call := calls.get(field(block, "tool_use_id")):
                 call.result, call.failed = block.get("content") or "", bool(block.get("is_error"))

@@ -29,6 +29,12 @@ def test_subagents_rejected_calls_and_siblings_share_it(agent):
     assert agent.edit(rejected="No").action == "halt"
 
 
+def test_a_message_longer_than_the_history_counts_once(agent):
+    configure(budget_calls=50)
+    agent.finish(*(agent.start_bash(f"ls {n}") for n in range(45)))
+    assert work(agent, 6) == [""] * 5 + ["halt"]
+
+
 @pytest.fixture
 def transcript(agent, project):
     configure(budget_tokens=1000)

@@ -90,8 +90,8 @@ def test_read_passes_after_compaction_and_rewind(play, project):
 def test_a_write_that_demands_a_read_gets_it(play, project):
     (project / "a.txt").write_text(LONG)
     read, write = call("Read", file_path="a.txt"), call("Write", file_path="a.txt", content="new")
-    played = play(read, {**write, "outside": "echo more >> a.txt"}, read, write)
-    assert "<tool_use_error>" in texts(played)[1] and (project / "a.txt").read_text() == "new"
+    played = play(read, {**write, "outside": "echo more >> a.txt"}, write, read, write)
+    assert "<tool_use_error>" in texts(played)[2] and (project / "a.txt").read_text() == "new"
 
 
 def test_identical_output_becomes_a_note(play, project):
@@ -109,7 +109,7 @@ def test_identical_output_becomes_a_note(play, project):
         assert "its output is identical" in second and len(second) < len(first)
 
 
-@pytest.mark.parametrize(("size", "limit"), [(25000, 5000), (400000, 2200)])
+@pytest.mark.parametrize(("size", "limit"), [(25000, 5000), (70000, 2200), (400000, 2200)])
 def test_long_log_is_trimmed_and_its_spill_can_be_read(play, project, size, limit):
     log = build_log(size)
     (project / "log").write_text(log)
@@ -218,7 +218,8 @@ def test_a_halted_subagents_parent_learns_why(play, background):
     assert sum(made["agent"] == "sub1" for made in played["calls"]) < 12
     context = "".join(made["context"] for made in played["calls"] if made["agent"] == "main")
     assert "was stopped before it finished" in context and "no such target" in context
-    assert "was stopped before it finished" in told(played)
+    assert "was stopped before it finished" in told(played) and "overloop: subagent" in played["stderr"]
+    assert report("scan")["totals"]["halts"] == totals()["halts"] == 1
 
 
 def test_polling_is_left_alone(play):

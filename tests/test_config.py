@@ -29,7 +29,7 @@ def test_empty(content):
 
 @pytest.mark.parametrize("off", ["false", "0", '"0"', '"False"', '"no"', '"off"', "False", "no", "off"])
 def test_ways_to_say_no(off, monkeypatch):
-    text = f'{{"dedup_enabled": {off}, "similarity": {off}, "budget_calls": {off}, "loop_window": "5"}}'
+    text = f'{{"dedup_enabled": {off}, "similarity" : {off}, "budget_calls":\t{off}, "loop_window": "5"}}'
     assert load(text) == ({"dedup_enabled": False, "similarity": "off", "loop_window": 5}, [])
     monkeypatch.setenv("OVERLOOP_TRUNCATE", off.strip('"'))
     assert load("") == ({"truncate_enabled": False}, [])

@@ -180,6 +180,37 @@ def test_overlapping_hooks(settings_file, matcher, warns):
     assert ("redaction" in cli("install").out) == ("redaction" in cli("doctor").out) == warns
 
 
+@pytest.mark.parametrize("group", [{"matcher": "Bash", "command": "true"}, {"hooks": [{"type": "command"}]}, "true"])
+def test_a_malformed_entry_of_the_users_is_kept_and_named(settings_file, group):
+    settings_file.write_text(json.dumps({"hooks": {"PreToolUse": [group]}}))
+    said = cli("install").out
+    assert "entry 1 of hooks.PreToolUse" in said and "NOT guarded" in said and list(faults()) == ["settings"]
+    assert json.loads(settings_file.read_bytes())["hooks"]["PreToolUse"][0] == group
+
+
+def test_an_output_length_chosen_elsewhere_is_not_overridden(settings_file, monkeypatch):
+    settings_file.write_text(json.dumps({"env": {"BASH_MAX_OUTPUT_LENGTH": "5000"}}))
+    assert "BASH_MAX" not in cli("install", "--project").out
+    settings_file.unlink()
+    monkeypatch.setenv("BASH_MAX_OUTPUT_LENGTH", "5000")
+    assert "BASH_MAX" not in cli("install").out and "env" not in json.loads(settings_file.read_bytes())
+
+
+def test_a_backup_does_not_bring_back_an_old_layout(settings_file):
+    settings_file.write_bytes(json.dumps(USERS, indent=2).encode())
+    install(), cli("uninstall")
+    settings_file.write_bytes(tabbed := json.dumps(USERS, indent="\t").replace("\n", "\r\n").encode())
+    install()
+    assert b'\r\n\t"theme"' in settings_file.read_bytes()
+    assert cli("uninstall").code == 0 and settings_file.read_bytes() == tabbed
+
+
+def test_purge_names_a_registration_that_it_leaves_idle(settings_file):
+    install(), cli("install", "--project")
+    said = cli("uninstall", "--project", "--purge").out
+    assert f"still in {settings_file}" in said and "Backup" not in said
+
+
 def test_data_stays_unless_purged(agent, data):
     install(), agent.fail(times=3), agent.bash("make", "x" * 20000), configure(mode="deny"), agent.prompt()
     assert cli("uninstall").code == 0 and report("stats")["totals"]["loops_blocked"] == 1

@@ -48,6 +48,32 @@ def test_the_one_real_error_outranks_the_noise(agent):
     )
 
 
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "cc -Wall -Werror -c src/{}.c",
+        "test_{}_raises_exception PASSED",
+        "{}: 0 failed",
+        "caught exception in {}, as planned",
+    ],
+)
+@pytest.mark.parametrize("error", ["app.ts(88,3): error TS2304: no name", "error[E0308]: mismatched types"])
+def test_no_flood_of_lookalikes_hides_an_error(agent, noise, error):
+    lines = [noise.format("".join(chr(97 + int(digit)) for digit in str(n))) for n in range(700)]
+    assert error in agent.bash("make", "\n".join([*lines, error, *lines])).shown
+
+
+def test_the_client_cuts_bash_at_30000_whether_or_not_it_has_saved_it_yet(agent):
+    shown = [agent.bash("cat log", build_log(70000)).shown for _ in range(2)]
+    assert len(shown[0]) <= 2000 and totals()["chars_saved"] == 2 * overloop.CLIENT_SHOWS - len("".join(shown))
+
+
+def test_a_read_is_never_cut_in_mid_line(agent, project):
+    configure(truncate_tools=["Read"])
+    (project / "a").write_text("x" * 19000)
+    assert agent.read(project / "a").action == ""
+
+
 def test_savings_count_only_what_the_client_would_have_shown(agent, project):
     log = build_log(400000).encode()
     result = persisted(agent, project, log)
@@ -83,6 +109,10 @@ def test_a_trimmed_loop_is_still_a_loop(agent):
         ("cat a | python", True),
         ("grep -r a .", True),
         ("make | cat", True),
+        ("git diff | cat", False),
+        ("GIT_PAGER=cat git diff", False),
+        ("git -c color.ui=never diff", False),
+        ("cat f | nl", False),
         ("cat > a <<EOF\ncat b\nEOF\nmake", True),
     ],
 )
