@@ -458,6 +458,7 @@ READERS = NO_OPS | VIEWERS | {
 WRITING_FLAGS = {"find": ("-delete", "-exec", "-ok", "-fprint", "-fls"), "git": ("--output",), "rg": ("--pre",)}
 SHELL_CHARS = 4000  # A longer command is a script, and is not looked into.
 PUNCTUATION = str.maketrans(dict.fromkeys("!\"#$%&'()*+,./:;<=>?@[\\]^_`{|}~", " "))
+INPUT_CHARS = 400
 SEAL = "[…"
 
 
@@ -543,10 +544,10 @@ def seal(fingerprint: str) -> str:
     return f"{SEAL}{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
 
 
-def shorten(value: Any, room: int = 400) -> Any:
+def shorten(value: Any) -> Any:
     """Return a bounded copy of a value from a call's input, to quote and to keep. Fingerprints use the original."""
     text = value if isinstance(value, str) else dumps(value, sort=True)
-    return value if len(text) <= room else f"{text[: room - 120]} {seal(digest(text))} {text[-80:]}"
+    return value if len(text) <= INPUT_CHARS else f"{text[: INPUT_CHARS - 120]} {seal(digest(text))} {text[-80:]}"
 
 
 def new_step(call: Json, cwd: str, now: float) -> Step:
@@ -590,11 +591,12 @@ def describe(step: Step) -> str:
 # Most telling first. Lines with these, in any case, are the ones that a preview keeps and a message quotes.
 ERROR_MARKS = ("error:", "fatal", "panic", "exception", "failed", "error", "fail", "not found", "no such", "denied")
 EXCERPT_CHARS = 800
+REJECTION = "<tool_use_error>"  # How the client begins the result of a call that it found invalid.
 
 # How the client begins the result of a call that never ran. Tried only on a call that reported no result of its own.
 BY_THE_PERSON = ("The user doesn't want to", "[Request interrupted by user")
 REFUSALS = (*BY_THE_PERSON, "overloop:", "PreToolUse:", "Claude requested permissions", "Permission to use",
-            "Permission for this", "<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled")
+            "Permission for this", REJECTION + "Sibling tool call", REJECTION + "Cancelled")
 
 TIME_UNITS = {"ns", "us", "µs", "ms", "s", "sec", "secs", "second", "seconds", "m", "min", "minutes", "h", "ms/step"}
 ID_LABELS = {"pid", "goroutine", "request-id", "request_id", "seed"}
@@ -658,7 +660,7 @@ def is_rejected(step: Step) -> bool:
 
 def key_line(step: Step) -> str:
     """Return the line of a result that says the most."""
-    text = step["text"].replace("<tool_use_error>", "").replace("</tool_use_error>", "").strip()
+    text = step["text"].replace(REJECTION, "").replace("</tool_use_error>", "").strip()
     lines = text.splitlines()[:1] if is_rejected(step) else error_lines(text) or text.splitlines()
     return one_line(lines[-1], 160) if lines else ""
 
@@ -687,7 +689,7 @@ def batch_outcome(tool: str, text: str) -> Json:
     unapproved = tool == "Bash" and " approval" in text and not text.startswith("Exit code ")  # Worded in many ways.
     if unapproved or text.startswith(REFUSALS):
         return {**outcome(text), "status": "refused"}
-    if text.startswith("<tool_use_error>"):
+    if text.startswith(REJECTION):
         return {**outcome(text, failed=True), "status": "rejected"}
     return outcome(text, failed=text.startswith("Exit code "))
 
@@ -1154,6 +1156,11 @@ ERROR_LINE_BYTES, LINES_PER_MARK, HITS_PER_MARK = 200, 12, 20000
 GOOD_NEWS = (b"passed\n", b"passed [", b" ok\n", b" 0 error", b" 0 fail", b" no error")
 
 
+def client_cuts(tool: str, chars: int) -> bool:
+    """Tell whether the client would itself cut an output of this size."""
+    return chars > CLIENT_LIMITS.get(tool, CLIENT_LIMIT)
+
+
 def output_of(tool: str, response: Any) -> str | None:
     """Return the text in a tool's structured output, or None for a shape that is not known here."""
     if tool.startswith("mcp__") and isinstance(response, (str, list)):
@@ -1213,14 +1220,14 @@ def find_errors(chunk: bytes, offset: int, line: int, found: dict[str, Json]) ->
     """Add a chunk's error lines to `found`: for each mark the first few of different shape, at a bounded cost."""
     lowered = chunk.lower()
     for mark, seen in found.items():
-        end, counted, number = 0, 0, line
+        end, last_hit, number = 0, 0, line
         while len(seen["lines"]) < LINES_PER_MARK and seen["hits"] < HITS_PER_MARK:
             if (hit := lowered.find(mark.encode(), end)) < 0:
                 break
             low = max(hit - ERROR_LINE_BYTES, 0)
             start = chunk.rfind(b"\n", low, hit) + 1 or (low and hit - ERROR_LINE_BYTES // 2)
             text = chunk[start : hit + ERROR_LINE_BYTES].partition(b"\n")[0]
-            end, number, counted = start + len(text), number + chunk.count(b"\n", counted, hit), hit
+            end, number, last_hit = start + len(text), number + chunk.count(b"\n", last_hit, hit), hit
             whole = chunk[start - 1 : start] in (b"", b"\n") and chunk[end : end + 1] in (b"", b"\n")
             seen["hits"] += 1
             if reports_error(text, hit - start, mark):
@@ -1308,20 +1315,22 @@ def guard_size(config: Config, event: Json, world: World) -> Json:
     if (text := output_of(tool, response)) is None:
         return {}
     saved = field(response, "persistedOutputPath") if tool == "Bash" else ""
-    client_cuts = bool(saved) or len(text) > CLIENT_LIMITS.get(tool, CLIENT_LIMIT)
-    seen = {**outcome(text + field(response, "stderr")), "shown": CLIENT_SHOWS if client_cuts else len(text)}
+    cut = bool(saved) or client_cuts(tool, len(text))
+    seen = {**outcome(text + field(response, "stderr")), "shown": CLIENT_SHOWS if cut else len(text)}
     due = (config["truncate_enabled"] and listed(tool, config["truncate_tools"])
            and max(len(text), field(response, "persistedOutputSize", int)) > config["truncate_max_chars"]
-           and (client_cuts or not was_asked_for(tool, tool_input)))
+           and (cut or not was_asked_for(tool, tool_input)))
     if not due and not saved:
         return seen
     with world.open_saved(saved, text) if saved else io.BytesIO(text.encode("utf-8", "surrogatepass")) as stream:
         facts = survey(stream)
         if saved:  # The event holds only the start, and two outputs may differ after it.
             seen.update(result=facts["result"], text=f"{seen['text'][:700]}\n{seal(facts['result'])}")
-        room = min(CLIENT_PREVIEW if client_cuts else PREVIEW_CHARS, config["truncate_max_chars"])
+        if not due:
+            return seen
+        room = min(CLIENT_PREVIEW if cut else PREVIEW_CHARS, config["truncate_max_chars"])
         name, found = trim(event, text, facts, room)
-        if due and len(found["message"] + found["notice"]) < seen["shown"]:
+        if len(found["message"] + found["notice"]) < seen["shown"]:
             world.spill(config, name, stream, {"tool": tool, "summary": caption(tool_input), "chars": facts["chars"]})
             seen["trim"] = {**found, "avoided": seen["shown"]}
     return seen
@@ -1350,9 +1359,9 @@ def add_usage(run: Json, row: Json) -> None:
         message, kinds = field(row, "message", dict), ("input", "cache_creation_input", "cache_read_input", "output")
         tokens = sum(field(message.get("usage"), kind + "_tokens", int) for kind in kinds)
         key = digest(field(message, "id") or field(row, "uuid"))
-        counted = run["usage"].get(key, 0)
-        run["tokens"] += max(tokens - counted, 0)
-        newest(run["usage"], key, max(tokens, counted), REMEMBERED)
+        known = run["usage"].get(key, 0)
+        run["tokens"] += max(tokens - known, 0)
+        newest(run["usage"], key, max(tokens, known), REMEMBERED)
 
 
 # ---- Judging: events in, verdicts out
@@ -1425,7 +1434,7 @@ class Judge:
         if step is None:
             step = new_step(call, field(self.event, "cwd"), self.world.now)
             self.history["count"] += 1
-            rejected = field(call, "tool_response").startswith("<tool_use_error>")
+            rejected = field(call, "tool_response").startswith(REJECTION)
             self.run["calls"] += self.name == "PreToolUse" or rejected  # Any other has been counted, and forgotten.
             step.update(number=self.history["count"], turn=self.history["turn"], said={})
             self.steps.append(step)
@@ -1438,7 +1447,11 @@ class Judge:
     def announce(self, step: Step) -> None:
         """Tell the other agents of a possible change, both as it starts and as it ends. A mere repeat is none."""
         if is_change(step) and (step["kind"] == "edit" or step.get("streak", 0) < 2):
-            self.run["changes"] = self.history["changes"] = self.run["changes"] + 1
+            self.tell_others()
+
+    def tell_others(self) -> None:
+        """Put a "change" mark in every other agent's history, at its next event."""
+        self.run["changes"] = self.history["changes"] = self.run["changes"] + 1
 
     def watches(self, step: Step) -> bool:
         """Tell whether the loop guard covers a call."""
@@ -1646,7 +1659,7 @@ class Judge:
         prompt, prompt_id = field(self.event, "prompt"), digest(field(self.event, "prompt_id"))
         if prompt.lstrip().startswith("<task-notification>"):
             self.mark("notification")
-            self.run["changes"] = self.history["changes"] = self.run["changes"] + 1
+            self.tell_others()
             if prompt_id != self.run["prompt_id"]:  # A new turn, so there may have been a rewind, which fires nothing.
                 self.run.update(prompt_id=prompt_id, contexts=self.run["contexts"] + 1)
             return self.relay()

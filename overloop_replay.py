@@ -192,7 +192,7 @@ class Replay:
 
     def call(self, call: Call, agent: str, fields: Json) -> Any:
         """Replay one call up to its PostToolUse. Return what the model would have seen."""
-        if call.text.startswith("<tool_use_error>"):
+        if call.text.startswith(overloop.REJECTION):
             return call.result
         self.restore(call, agent)
         for found in self.send("PreToolUse", agent, **fields):
@@ -229,9 +229,8 @@ class Replay:
         if call.result is not None:
             newest(self.results, key, call, overloop.HISTORY_STEPS)
         if size := OWN_PREVIEW.search(call.text[:200]):
-            limit = overloop.CLIENT_LIMITS.get(call.tool, overloop.CLIENT_LIMIT)
             chars = int(size[1].replace(",", "") or 0)
-            shown = chars if chars <= limit else overloop.CLIENT_SHOWS
+            shown = overloop.CLIENT_SHOWS if overloop.client_cuts(call.tool, chars) else chars
             trim = overloop.verdict("trim", "size", "replace", call.tool, message=call.text, avoided=shown)
             self.keep({**trim, "step": digest(call.id)}, agent)
 
@@ -292,7 +291,7 @@ def subagent_files(path: str) -> list[str]:
 class Transcript:
     """Streams one session, subagents included, through a replay."""
 
-    def __init__(self, path: str, config: Config, watch: Callable[[Call, str], None] | None = None) -> None:
+    def __init__(self, path: str, config: Config, watch: Callable[[Call], None] | None = None) -> None:
         self.path, self.replay, self.watch = path, Replay(config), watch
         self.rows = self.unreadable = self.chars = 0
         self.problem = ""
@@ -345,8 +344,9 @@ class Transcript:
         """Replay an agent's open message."""
         if calls := list(self.open.pop(agent, ("", {}))[1].values()):
             self.replay.message(calls, agent)
-            for call in calls if self.watch else []:
-                self.watch(call, agent)  # type: ignore[misc]
+            if self.watch:
+                for call in calls:
+                    self.watch(call)
 
     def flush_finished(self, speaker: str) -> None:
         """Replay the speaker's last message and others that have all their results, in the order that they ended."""
@@ -640,7 +640,7 @@ def timeline_row(step: Json) -> list[str]:
         return [when, "", f"({'a change by another agent' if step['event'] == 'change' else step['event']})"]
     text, state = overloop.text_of(step.get("result", "")), "failed" if step["error"] else "ok"
     call = overloop.describe({"tool": step["tool"], "input": step.get("input", {})})
-    status = "rejected" if text.startswith("<tool_use_error>") else state
+    status = "rejected" if text.startswith(overloop.REJECTION) else state
     said = overloop.key_line({"text": text, "status": status, "kind": overloop.kind_of(step["tool"], {})})
     return [when, "BLOCKED" if step.get("blocked") else state, f"{call} -> {one_line(said, 80)}" if said else call]
 
@@ -756,7 +756,7 @@ def plot(args: Namespace, config: Config) -> int:
     seen: set[str] = set()
     points: list[tuple[int, int]] = []
 
-    def watch(call: Call, agent: str) -> None:
+    def watch(call: Call) -> None:
         """Count a call if its result is new. For a failure that is a new error, whatever the call was."""
         result = overloop.outcome(call.text, call.failed)["result"]
         if call.result is not None:
