@@ -616,7 +616,7 @@ def is_volatile(word: str, before: str, after: str) -> bool:
     is_time = shape == "00:00" or any(form in shape for form in ("0:00:00", "00-00-00"))
     is_duration = shape[0] in "0~+" and (unit in TIME_UNITS or not shape.strip("0.hms") and shape[-1] == "s")
     is_rate = shape[0] == "0" and after.rstrip(".,;)]").endswith("/s")
-    is_address = shape.startswith(("0x", "localhost:00000", "000.0.0.0:00000"))
+    is_address = word.lower().startswith("0x") or shape.startswith(("localhost:00000", "000.0.0.0:00000"))
     is_id = len(bare) >= (8 if bare.strip("0") else 10) and not bare.strip("0abcdef")
     return is_time or is_duration or is_rate or is_address or is_id or before.lower().rstrip(":") in ID_LABELS
 

@@ -221,6 +221,7 @@ def test_masking_hides_what_always_changes(first, second):
     ("first", "second"),
     [
         ("3 failed", "2 failed"),
+        ("got a 3x4 matrix", "got a 5x4 matrix"),
         ("coverage 71%", "coverage 74%"),
         ("a.py:10:14: error", "a.py:12:14: error"),
         ("expected 1000000 rows", "expected 1000001 rows"),
