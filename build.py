@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from overloop import MODULES, __version__
+from overloop import __version__, companion_files
 
 ROOT = Path(__file__).resolve().parent
 DIST, TOOLS, EXTENSION = ROOT / "dist", ROOT / ".tools", ROOT / "vscode-extension"
@@ -63,7 +63,8 @@ def pyz() -> None:
     python = environment("build", BUILD_PACKAGES)
     DIST.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as staging:
-        for name in MODULES:
+        for name in ["overloop.py", *companion_files(str(ROOT))]:
+            Path(staging, name).parent.mkdir(exist_ok=True)
             Path(staging, name).write_bytes((ROOT / name).read_bytes().replace(b"\r\n", b"\n"))
             Path(staging, name).chmod(0o644)
         run(python, "-m", "shiv", "--reproducible", "--site-packages", staging, "--entry-point", "overloop:main",

@@ -2144,7 +2144,8 @@ def hook(lib: str = "", work: Callable[[Json], list[Verdict]] = handle) -> None:
 # ---- The installer
 
 OLDEST_CLIENT = (2, 1, 139)  # The first with `args`. Some older ones ignore a whole file that names a new event.
-MODULES = ("overloop.py", "overloop_replay.py", "overloop_semantic.py")
+# What may stand beside overloop.py. overloop_replay.py is what 0.1.0 had in place of the package.
+COMPANIONS = ("overloop_replay", "overloop_replay.py", "overloop_hosts", "overloop_control.py", "overloop_semantic.py")
 EVENTS = {
     "PreToolUse": "",
     "PostToolUse": "^(Bash|Read|Grep|Glob|WebFetch|mcp__.*)$",  # The tools whose output can be replaced.
@@ -2386,15 +2387,30 @@ def launcher_path() -> str:
     return home("bin", "overloop.cmd" if os.name == "nt" else "overloop")
 
 
+def companion_files(folder: str) -> list[str]:
+    """Name the source files in a folder that belong with overloop.py, relative to that folder."""
+    files = []
+    for name in COMPANIONS:
+        path = os.path.join(folder, name)
+        if os.path.isdir(path):
+            files += [os.path.join(name, file) for file in sorted(os.listdir(path)) if file.endswith(".py")]
+        elif os.path.isfile(path):
+            files.append(name)
+    return files
+
+
 def copy_program(python: str) -> None:
     """Put the code in the data folder, with a launcher, so that the download or environment can be deleted."""
     import shlex
     import shutil
 
     source = os.path.dirname(os.path.abspath(__file__))
-    for name in reversed(MODULES):
-        if code := read_file(__file__ if name == MODULES[0] else os.path.join(source, name)):
-            write_file(home("lib", name), [code])
+    companions = companion_files(source)
+    for name in set(companion_files(home("lib"))) - set(companions):
+        remove(home("lib", name))
+    for name in companions:
+        write_file(home("lib", name), [read_file(os.path.join(source, name))])
+    write_file(home("lib", "overloop.py"), [read_file(__file__)])
     write_file(home("lib", "__main__.py"), [MAIN.encode()])
     shutil.rmtree(home("lib", "__pycache__"), ignore_errors=True)  # The self-test compiles it again.
     if os.name == "nt":
@@ -2557,12 +2573,14 @@ def purge() -> None:
 
     folders = ("spill", "spill-info", "state", "incidents", "backup")
     files = [home(folder, name) for folder in folders for _, _, name in stored(folder)]
-    files += [home("lib", name) for name in (*MODULES, "__main__.py")] + [launcher_path()]
+    files += [home("lib", name) for name in ("overloop.py", "__main__.py", *companion_files(home("lib")))]
+    files.append(launcher_path())
     files += [home(name) for name in ("config.json", "errors.log", "ledger.jsonl", "ledger.lock", "swept")]
     files += [home("model", name) for name in ("model.onnx", "tokenizer.json")]
     for path in filter(os.path.lexists, files):
         os.unlink(path)
-    shutil.rmtree(home("lib", "__pycache__"), ignore_errors=True)
+    for name in ("__pycache__", *COMPANIONS):
+        shutil.rmtree(home("lib", name), ignore_errors=True)
     for path in [*(home(folder) for folder in (*folders, "lib", "bin", "model")), home()]:
         if os.path.isdir(path) and not os.path.islink(path) and not os.listdir(path):
             os.rmdir(path)
@@ -2641,7 +2659,7 @@ def check_settings(config: Config) -> Iterator[Check]:
         yield from check_overlap(config, settings, path)
     if not registered:
         yield "registration", "fault", f"overloop is not in {settings_path(None)}", "run `overloop install`"
-    elif read_file(home("lib", MODULES[0])) not in (b"", read_file(__file__)):
+    elif read_file(home("lib", "overloop.py")) not in (b"", read_file(__file__)):
         yield "version", "note", "the installed code differs from this copy", "run `install` from the newer of the two"
 
 
@@ -2787,7 +2805,7 @@ def stats(args: Namespace, config: Config) -> int:
     }
     if args.json:
         paths = [settings_path(None), *map(settings_path, args.project or [])]
-        installed = os.path.exists(home("lib", MODULES[0])) and any(own_entries(readable_settings(p)) for p in paths)
+        installed = os.path.exists(home("lib", "overloop.py")) and any(own_entries(readable_settings(p)) for p in paths)
         print_json({**report, "home": home(), "installed": installed, "damaged_lines": damaged})
     elif args.prometheus:
         print_prometheus(report["totals"])
@@ -2918,10 +2936,11 @@ def companion(module: str, name: str) -> Callable[[Namespace, Config], int]:
 
     def run(args: Namespace, config: Config) -> int:
         folder = os.path.dirname(os.path.abspath(__file__))
-        if not os.path.exists(os.path.join(folder, module + ".py")):
-            raise OverloopError(f"this command needs {module}.py beside overloop.py; overloop.pyz has both")
+        if not os.path.exists(os.path.join(folder, *module.split(".")) + ".py"):
+            needed = module.partition(".")[0]
+            raise OverloopError(f"this command needs {needed} beside overloop.py; overloop.pyz has both")
         sys.path.append(folder)
-        return int(getattr(__import__(module), name)(args, config))
+        return int(getattr(__import__(module, fromlist=[name]), name)(args, config))
 
     return run
 
@@ -2932,7 +2951,7 @@ def incidents(args: Namespace, config: Config) -> int:
         raise OverloopError(f"`incidents {args.action}` takes {'no id' if args.action == 'list' else 'one id'}")
     if args.action == "list":
         return print_stored("incidents", args, ("rule", "action", "summary"))
-    return companion("overloop_replay", args.action + "_incident")(args, config)
+    return companion("overloop_replay.incidents", args.action + "_incident")(args, config)
 
 
 def percentage(text: str) -> float:
@@ -2987,12 +3006,12 @@ def build_parser() -> ArgumentParser:
     add = command("alert", alert, "exit 1 and notify if too many recent runs looped", since="--window")
     add("--threshold", type=percentage, default=1.0, metavar="PERCENT", help="the line (default: 1)")
     add("--min-runs", type=int, default=20, metavar="N", help="stay quiet below this many runs (default: 20)")
-    add = command("scan", companion("overloop_replay", "scan"), "replay transcripts to see what would be stopped")
+    add = command("scan", companion("overloop_replay.scan", "scan"), "replay transcripts to see what would stop")
     add("names", nargs="*", metavar="PATH", help="files or folders (default: your own history)")
     add("--top", type=int, default=10, metavar="N", help="how many transcripts to list (default: 10)")
-    add = command("eval", companion("overloop_replay", "evaluate"), "replay case files; exit 1 if one fails")
+    add = command("eval", companion("overloop_replay.cases", "evaluate"), "replay case files; exit 1 if one fails")
     add("names", nargs="+", metavar="PATH", help="case files or folders")
-    add = command("plot", companion("overloop_replay", "plot"), "draw a transcript's progress against its tokens")
+    add = command("plot", companion("overloop_replay.plot", "plot"), "draw a transcript's progress against its tokens")
     add("transcript", metavar="TRANSCRIPT")
     add("-o", "--output", required=True, metavar="FILE.svg")
     command("download-model", companion("overloop_semantic", "download"), "fetch the embedding model", json=False)

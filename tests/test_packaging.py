@@ -11,13 +11,14 @@ from support import CASES, ROOT, TOOLS, Agent, need, posix_only, run
 
 import overloop
 
-SOURCES = (*overloop.MODULES, "build.py", "pyproject.toml", "README.md", "LICENSE")
+SOURCES = ("overloop.py", *overloop.companion_files(ROOT), "build.py", "pyproject.toml", "README.md", "LICENSE")
 
 
 @pytest.fixture
 def clone(tmp_path):
     (tmp_path / "clone").mkdir()
     for name in SOURCES:
+        (tmp_path / "clone" / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(ROOT / name, tmp_path / "clone" / name)
     return tmp_path / "clone"
 

@@ -1,0 +1,211 @@
+"""Case files, and the `eval` command that replays them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import overloop
+from overloop import OverloopError, field, say
+from overloop_replay.files import find_files
+from overloop_replay.replay import Call, Replay
+
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Iterator
+
+    from overloop import Config, Json
+
+
+CASE_STEPS = 20000
+CASE_EVENTS = ("prompt", "compact", "notification", "change", "answer")
+ACTIONS = {"warn": 1, "block": 2, "halt": 3}
+CHOICES = {
+    "at_most": ("none", *ACTIONS),
+    "guard": ("loop", "dedup", "budget"),
+    "rule": ("repeat", "cycle", "same-error", "similar", "thrash", "read", "fetch", "calls", "tokens"),
+}
+STEP_KEYS = (
+    "tool",
+    "input",
+    "result",
+    "error",
+    "cwd",
+    "time",
+    "wait",
+    "agent",
+    "file",
+    "parallel",
+    "blocked",
+    "allow",
+    "event",
+    "repeat",
+    "steps",
+    "note",
+)
+
+
+def number_in(holder: Json, key: str, default: float = 0) -> float:
+    """Return a number from a case, which may have it as text."""
+    try:
+        value = float(holder.get(key, default))
+        if 0 <= value < 1e15:
+            return value
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise OverloopError(f"{key!r} must be a number, 0 or more, not {overloop.dumps(holder[key])[:40]}")
+
+
+def flag_in(holder: Json, key: str) -> bool:
+    """Return a yes or no from a case, in any usual spelling."""
+    word = str(holder.get(key, False)).strip().lower()
+    if word not in overloop.YES + overloop.NO:
+        raise OverloopError(f"{key!r} must be true or false, not {overloop.dumps(holder[key])[:40]}")
+    return word in overloop.YES
+
+
+def only_keys(holder: Any, what: str, keys: tuple[str, ...]) -> None:
+    """Refuse a misspelt key, which would otherwise make a case test less than it seems to."""
+    if not isinstance(holder, dict):
+        raise OverloopError(f"{what} must be an object")
+    for key in holder.keys() - set(keys):
+        raise OverloopError(f"{what} has the unknown key {key!r}; the nearest is {overloop.nearest(key, keys)!r}")
+
+
+def expand(steps: Any, lap: int = 0) -> Iterator[Json]:
+    """Yield a case's steps with their `repeat` blocks unrolled. Inside one, {n} is the lap's number."""
+    if not isinstance(steps, list) or not steps:
+        raise OverloopError("'steps' must be a list of one or more steps")
+    for step in steps:
+        only_keys(step, "a step", STEP_KEYS)
+        if "repeat" in step:
+            if number_in(step, "repeat") < 1:
+                raise OverloopError("'repeat' must be 1 or more")
+            for number in range(int(number_in(step, "repeat"))):
+                yield from expand(step.get("steps"), number + 1)
+        elif step.get("event") not in CASE_EVENTS and not field(step, "tool"):
+            raise OverloopError(f"a step needs a 'tool', or an 'event' out of {', '.join(CASE_EVENTS)}")
+        elif not isinstance(step.get("input", {}), dict):
+            raise OverloopError("a step's 'input' must be an object")
+        else:
+            step = overloop.loads(overloop.dumps(step).replace("{n}", str(lap))) if lap else step
+            yield {
+                **step,
+                **{key: flag_in(step, key) for key in ("error", "parallel", "allow")},
+                **{key: number_in(step, key) for key in ("time", "wait") if key in step},
+            }
+
+
+def read_expectation(given: Any) -> Json:
+    """Return a case's `expect`, checked."""
+    only_keys(given, "'expect'", ("catch", *CHOICES))
+    only_keys(catch := given.get("catch", {}), "'catch'", tuple(ACTIONS))
+    expect: Json = {"catch": {action: int(number_in(catch, action)) for action in catch}}
+    for key in given.keys() & CHOICES:
+        expect[key] = str(given[key]).strip().lower()
+        if expect[key] not in CHOICES[key]:
+            raise OverloopError(f"{key!r} must be one of {', '.join(CHOICES[key])}, not {expect[key][:40]!r}")
+    if not catch and expect.get("at_most", "halt") == "halt":
+        raise OverloopError("'expect' needs a 'catch', or 'at_most' with none, warn or block")
+    return expect
+
+
+def read_case(path: str) -> Json:
+    """Return a checked case with its steps unrolled."""
+    case = overloop.parse_object(overloop.read_text(path), path)
+    try:
+        if number_in(case, "version") != overloop.FORMAT:
+            raise OverloopError(f'a case needs "version": {overloop.FORMAT}; a higher one needs a newer overloop')
+        steps = list(itertools.islice(expand(case.get("steps")), CASE_STEPS + 1))
+        if len(steps) > CASE_STEPS:
+            raise OverloopError(f"more than the limit of {CASE_STEPS:,} steps")
+        expect = read_expectation(case.get("expect"))
+        spent = {unit: int(number_in(field(case, "spent", dict), unit)) for unit in ("calls", "tokens")}
+        budgets = {key: int(number_in(field(case, "settings", dict), key)) for key in ("budget_calls", "budget_tokens")}
+    except OverloopError as error:
+        raise OverloopError(f"{path}: {error}") from None
+    return {**case, "steps": steps, "expect": expect, "spent": spent, "budgets": budgets}
+
+
+def replay_case(case: Json, config: Config) -> list[Json]:
+    """Return the findings for a case. Budgets are off by default, so a case about one brings its own."""
+    about_budget = case["expect"].get("guard") == "budget"
+    budgets = {key: config[key] or recorded * about_budget for key, recorded in case["budgets"].items()}
+    replay, now = Replay({**config, **budgets}), 1.0
+    replay.run.update(calls=case["spent"]["calls"] * about_budget)
+    message: list[Call] = []
+    agent = ""
+    steps: list[Json] = [*case["steps"], {"event": "end"}]
+    for index, step in enumerate(steps):
+        if message and not step.get("parallel"):
+            if step.get("event") == "end" and about_budget:
+                replay.run["tokens"] = case["spent"]["tokens"]
+            replay.message(message, agent)
+            message = []
+        now, agent = 1 + step["time"] if "time" in step else now + step.get("wait", 1), field(step, "agent")
+        if "event" in step:
+            replay.happen(step["event"], agent)
+        else:
+            result = step.get("result", "overloop: blocked" if step.get("blocked") else "")
+            cwd, failed = field(step, "cwd") or "/project", step["error"] or bool(step.get("blocked"))
+            message.append(
+                Call(
+                    str(index),
+                    step["tool"],
+                    field(step, "input", dict),
+                    cwd,
+                    now,
+                    result,
+                    failed,
+                    stamp=field(step, "file"),
+                )
+            )
+    return replay.findings
+
+
+def failures(case: Json, findings: list[Json]) -> list[str]:
+    """Return the ways in which findings fall short of what a case expects."""
+    expect, wrong = case["expect"], []
+    stops = [found for found in findings if found["action"] != "replace"]
+    for action, within in expect["catch"].items():
+        if not any(
+            found["call"] <= within
+            and overloop.SEVERITY[found["action"]] >= ACTIONS[action]
+            and found["guard"] == expect.get("guard", "loop")
+            and found["rule"] == expect.get("rule", found["rule"])
+            for found in stops
+        ):
+            wrong.append(f"no {action} within {within} calls")
+    for found in stops:
+        severity = overloop.SEVERITY[found["action"]]
+        allowed = case["steps"][int(found["tool_use_id"])]["allow"]
+        if severity > ACTIONS.get(expect.get("at_most", "halt"), 0) or (allowed and severity > 1):
+            return [*wrong, f"{found['action']} at call {found['call']} ({found['rule']}): {found['summary']}"]
+    return wrong
+
+
+def evaluate(args: Namespace, config: Config) -> int:
+    """Replay cases, and exit 1 if one fails or 2 if one is unreadable."""
+    if not (files := find_files(args.names, (".json",))):
+        raise OverloopError(f"there are no .json case files in {', '.join(args.names)}")
+    results: list[Json] = []
+    for path in files:
+        try:
+            case = read_case(path)
+        except (OverloopError, OSError) as error:
+            results.append({"path": path, "result": "unreadable", "problems": [str(error)], "findings": []})
+            overloop.warn(str(error))
+            continue
+        wrong = failures(case, findings := replay_case(case, config))
+        results.append({"path": path, "result": "fail" if wrong else "pass", "problems": wrong, "findings": findings})
+        if not args.json:
+            say(f"{'FAIL' if wrong else 'pass'}  {path}", *(f"      {problem}" for problem in wrong))
+    counts = Counter(result["result"] for result in results)
+    if args.json:
+        overloop.print_json(
+            {"cases": results, "passed": counts["pass"], "failed": counts["fail"], "unreadable": counts["unreadable"]}
+        )
+    else:
+        say(f"{counts['pass']} passed, {counts['fail']} failed, {counts['unreadable']} unreadable")
+    return 2 if counts["unreadable"] else 1 if counts["fail"] else 0
