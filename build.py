@@ -5,16 +5,21 @@
     python3 build.py vsix          dist/overloop-<version>.vsix, with the .pyz inside
     python3 build.py test [ARGS]   the tests; ARGS go to pytest
     python3 build.py lint          ruff and mypy; eslint and tsc
+
+Some tests need programs from Debian and conda-forge, and skip without them. .ci/run installs those.
 """
 
 from __future__ import annotations
 
+import io
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from overloop import __version__, companion_files
@@ -27,7 +32,11 @@ BUILD_PACKAGES = ["shiv==1.0.8"]
 TEST_PACKAGES = ["pytest>=8.4,<10", "pytest-xdist>=3.8,<4", "hypothesis>=6.130,<7"]
 LINT_PACKAGES = ["ruff==0.17.8", "mypy==2.5.0"]
 MODEL_PACKAGES = ["onnxruntime", "tokenizers", "huggingface_hub"]
-CLIENT = "@anthropic-ai/claude-code@2.1.358"
+# The agents that the tests drive: a folder in .tools, and the npm package that goes into it.
+AGENTS = {
+    "client": "@anthropic-ai/claude-code@2.1.358",
+    "client-oldest": "@anthropic-ai/claude-code@2.1.139",
+}
 
 
 def run(*command: str | Path, cwd: Path = ROOT) -> None:
@@ -58,17 +67,34 @@ def environment(name: str, packages: list[str]) -> Path:
     return python
 
 
+def source(name: str) -> bytes:
+    """Return a source file, with the same line ends on every system."""
+    return (ROOT / name).read_bytes().replace(b"\r\n", b"\n")
+
+
+def with_own_start(packed: Path) -> bytes:
+    """Return a shiv file with pyz_main.py in the place of shiv's own first module."""
+    result = io.BytesIO()
+    result.write(b"#!/usr/bin/env python3\n")
+    with zipfile.ZipFile(packed) as old, zipfile.ZipFile(result, "w") as new:
+        for member in old.infolist():
+            new.writestr(member, source("pyz_main.py") if member.filename == "__main__.py" else old.read(member))
+    return result.getvalue()
+
+
 def pyz() -> None:
     """Pack the modules with shiv. The same sources give the same bytes, whatever their dates, modes or line ends."""
     python = environment("build", BUILD_PACKAGES)
     DIST.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as staging:
+    with tempfile.TemporaryDirectory() as folder:
+        staging, packed = Path(folder, "modules"), Path(folder, "shiv.pyz")
         for name in ["overloop.py", *companion_files(str(ROOT))]:
-            Path(staging, name).parent.mkdir(exist_ok=True)
-            Path(staging, name).write_bytes((ROOT / name).read_bytes().replace(b"\r\n", b"\n"))
-            Path(staging, name).chmod(0o644)
-        run(python, "-m", "shiv", "--reproducible", "--site-packages", staging, "--entry-point", "overloop:main",
-            "--python", "/usr/bin/env python3", "--output-file", DIST / "overloop.pyz")
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).write_bytes(source(name))
+            (staging / name).chmod(0o644)
+        run(python, "-m", "shiv", "--reproducible", "--site-packages", staging, "-e", "overloop:main", "-o", packed)
+        (DIST / "overloop.pyz").write_bytes(with_own_start(packed))
+    (DIST / "overloop.pyz").chmod(0o755)
     print(f"Built {DIST / 'overloop.pyz'}")
 
 
@@ -88,11 +114,11 @@ def vsix() -> None:
     run("npm", "run", "package", "--", "--out", DIST / f"overloop-{__version__}.vsix", cwd=EXTENSION)
 
 
-def client() -> None:
-    """Install the Claude Code that the tests drive."""
-    folder = TOOLS / "client"
-    install = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", str(folder), CLIENT]
-    once(folder / "made-for", CLIENT, lambda: run(*install))
+def agents() -> None:
+    """Install the agents that the tests drive."""
+    for name, package in AGENTS.items():
+        install = partial(run, "npm", "install", "--silent", "--ignore-scripts", "--prefix", TOOLS / name, package)
+        once(TOOLS / name / "made-for", package, install)
 
 
 def model() -> None:
@@ -107,7 +133,7 @@ def test(arguments: list[str]) -> None:
     """Set up what this machine can have, and run the tests. Those that lack something skip and say so."""
     pyz()
     if sys.platform == "linux" and "not system" not in arguments:  # The system tests need Linux's namespaces.
-        for step in (client, model, vsix):
+        for step in (agents, model, vsix):
             try:
                 step()
             except (OSError, subprocess.CalledProcessError) as error:

@@ -1,7 +1,8 @@
 """Plays a scripted model against the real Claude Code, in a network namespace that has only loopback.
 
-A script is a list of steps: a call, a list of calls for one message, `prompt(...)` or `rewind(...)`. The client gets
-an emptied environment and a dummy key, and can reach nothing but the mock below.
+A script is a list of steps: a call, a list of calls for one message, `say(...)`, `prompt(...)` or `rewind(...)`. Claude
+Code gets an emptied environment and a dummy key, and can reach nothing but the mocks below. screen.py uses the same
+mocks for the interactive screen.
 """
 
 import fcntl
@@ -10,6 +11,7 @@ import os
 import re
 import signal
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -19,7 +21,11 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-PACKAGES = Path(__file__).resolve().parent.parent / ".tools" / "client" / "node_modules" / "@anthropic-ai"
+TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+# The folders in .tools of the newest Claude Code that is tested, and of the oldest that overloop supports.
+NEWEST, OLDEST = "client", "client-oldest"
+KEY = "dummy-key-for-the-mock-model"
+SITE = "https://127.0.0.1"
 
 
 def call(tool, **tool_input):
@@ -35,6 +41,10 @@ def subagent(*script, background=False):
     return {**task, "script": script}
 
 
+def say(text):
+    return {"say": text}
+
+
 def prompt(text):
     return {"prompt": text}
 
@@ -43,46 +53,71 @@ def rewind(to_prompt):
     return {"rewind": to_prompt}
 
 
-def binary():
-    found = sorted(PACKAGES.glob("claude-code-linux-*/claude"), key=lambda path: len(str(path)))
-    return str(found[0]) if found else None
+def binary(release=NEWEST):
+    found = (TOOLS / release).glob("node_modules/@anthropic-ai/claude-code-linux-*/claude")
+    return min(map(str, found), key=len, default=None)
+
+
+def powershell():
+    """Return the variables that give Claude Code its PowerShell tool."""
+    folder = TOOLS.resolve() / "powershell"
+    return {
+        "PATH": f"{os.environ['PATH']}:{folder / 'bin'}",
+        "CLAUDE_CODE_USE_POWERSHELL_TOOL": "1",
+        "DOTNET_ROOT": str(folder / "lib" / "dotnet"),
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+        "POWERSHELL_TELEMETRY_OPTOUT": "1",
+        "POWERSHELL_UPDATECHECK": "Off",
+    }
 
 
 def unshare():
     return ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
 
 
-def why_not():
-    """Say why the client cannot run here, or nothing if it can."""
-    if not binary():
-        return "Claude Code is not in .tools/client; `python3 build.py test` installs it with npm"
+def why_not(release=NEWEST):
+    """Say why Claude Code cannot run here, or nothing if it can."""
+    if not binary(release):
+        return f"Claude Code is not in .tools/{release}; `python3 build.py test` installs it with npm"
     try:
         return "unshare is refused" if subprocess.run([*unshare(), "true"], capture_output=True).returncode else ""
     except OSError:
         return "there is no unshare"
 
 
-def play(script, home, project, allowed=None, args=(), env=None, plain=False):
-    """Return what happened. `calls` has each call with the `text` and `context` that the model was shown."""
-    tools = set(re.findall(r'"tool": "([^"]+)"', json.dumps(script))) if allowed is None else allowed
-    streams = ["Start."] if plain else ["--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
-    argv = [binary(), "-p", *streams, "--permission-mode", "default", *args]
-    spec = {
-        "script": script,
+def isolated(path):
+    """Return the command that runs a Python file with no network and no environment."""
+    return [*unshare(), "env", "-i", sys.executable, "-E", "-s", "-B", str(path)]
+
+
+def surroundings(home, project, env=None, pages=None):
+    """Return what `start_mocks` needs to know."""
+    return {
         "home": str(home),
         "project": str(project),
-        "plain": plain,
-        "argv": argv + (["--allowedTools", *sorted(tools)] if tools else []),
         "env": {"PATH": os.environ["PATH"], **(env or {})},
+        "pages": pages,
         "outside": os.readlink("/proc/self/ns/net"),
     }
+
+
+def play(script, home, project, allowed=None, args=(), env=None, plain=False, release=NEWEST, pages=None, wrapper=()):
+    """Return what happened. `calls` has each call with the `text` and `context` that the model was shown.
+
+    `pages` gives each path on SITE its answers in turn, as (status, text); the last is repeated. `wrapper` is a command
+    that is given Claude Code's command line to run.
+    """
+    tools = set(re.findall(r'"tool": "([^"]+)"', json.dumps(script))) if allowed is None else allowed
+    streams = ["Start."] if plain else ["--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
+    argv = [*map(str, wrapper), binary(release), "-p", *streams, "--permission-mode", "default", *args]
+    spec = {
+        **surroundings(home, project, env, pages),
+        "script": script,
+        "plain": plain,
+        "argv": argv + (["--allowedTools", *sorted(tools)] if tools else []),
+    }
     done = subprocess.run(
-        [*unshare(), "env", "-i", sys.executable, "-I", __file__],
-        input=json.dumps(spec),
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=400,
+        isolated(__file__), input=json.dumps(spec), capture_output=True, encoding="utf-8", errors="replace", timeout=400
     )
     assert done.returncode == 0, done.stderr
     return {**json.loads(done.stdout), "stderr": done.stderr}
@@ -100,6 +135,13 @@ class Model(BaseHTTPRequestHandler):
     """The Messages API, answering from the script."""
 
     scripts, calls, last, lock = {"main": []}, [], {}, threading.Lock()
+    requests, last_request = 0, None
+
+    @classmethod
+    def record(cls):
+        """Return what the model has done and seen so far."""
+        unplayed = len(cls.scripts["main"])
+        return {"calls": cls.calls, "unplayed": unplayed, "requests": cls.requests, "last_request": cls.last_request}
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
@@ -108,6 +150,7 @@ class Model(BaseHTTPRequestHandler):
             text = json.dumps({"input_tokens": len(raw) // 4})
         else:
             with self.lock:
+                Model.requests += 1
                 content, usage = self.answer(body)
             message = {
                 "id": f"msg_{uuid.uuid4().hex}",
@@ -131,14 +174,18 @@ class Model(BaseHTTPRequestHandler):
         who = (re.findall(r"\[script (sub\d+)\]", text_of(messages[0]["content"])) or ["main"])[0]
         if "create a detailed summary of" in text_of(news).lower():
             return [{"type": "text", "text": f"<summary>So far. [script {who}]</summary>"}], {}
-        if not body.get("tools"):
-            return [{"type": "text", "text": "ok"}], {}
+        if not body.get("tools"):  # Claude Code wants a title, or a fetched page summed up.
+            page = re.search(r"PAGE.*END", text_of(news), re.DOTALL)
+            return [{"type": "text", "text": page[0] if page else "ok"}], {}
+        Model.last_request = body
         for made in self.last.get(who, []):
             made["context"] += text_of([block for block in news if block["type"] == "text"])
             made["text"] = next((text_of([b]) for b in news if b.get("tool_use_id") == made["id"]), made["text"])
         if not self.scripts[who]:
             return [{"type": "text", "text": "done"}], {}
         step = self.scripts[who].pop(0)
+        if "say" in step:
+            return [{"type": "text", "text": step["say"]}], step.get("usage", {})
         step = step if isinstance(step, list) else [step]
         self.last[who] = [self.make(item, who, messages) for item in step]
         self.calls += self.last[who]
@@ -168,6 +215,26 @@ class Model(BaseHTTPRequestHandler):
             "context": "",
             "time": time.monotonic(),
         }
+
+    def log_message(self, *_):
+        pass
+
+
+class Site(BaseHTTPRequestHandler):
+    """A web site for WebFetch."""
+
+    fetched = []
+
+    def do_GET(self):
+        answers = self.server.pages.get(self.path, [(404, "Not found")])
+        status, text = answers.pop(0) if len(answers) > 1 else answers[0]
+        body = f"PAGE {text} END".encode()
+        self.fetched.append(self.path)
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -221,7 +288,22 @@ def converse(client, script, plain):
     return events + [line if plain else json.loads(line) for line in client.stdout]
 
 
-def inside(spec):
+def start_site(spec, temp):
+    """Serve the pages on SITE, and return the variable that makes Claude Code trust it."""
+    key, certificate = os.path.join(temp, "site.key"), os.path.join(temp, "site.crt")
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
+    names = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request, *names], env=spec["env"], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = ThreadingHTTPServer(("127.0.0.1", 443), Site)
+    server.pages, server.socket = spec["pages"], context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return {"NODE_EXTRA_CA_CERTS": certificate}
+
+
+def start_mocks(spec):
+    """In the namespace: start the servers, and return Claude Code's environment."""
     assert os.readlink("/proc/self/ns/net") != spec["outside"], "not in a new network namespace"
     with socket.socket() as sock:
         fcntl.ioctl(sock, 0x8914, struct.pack("16sH22x", b"lo", 0x49))  # SIOCSIFFLAGS: up, loopback, running
@@ -229,23 +311,27 @@ def inside(spec):
     server.project, temp = spec["project"], os.path.join(os.path.dirname(spec["home"]), "client-temp")
     threading.Thread(target=server.serve_forever, daemon=True).start()
     os.makedirs(temp, exist_ok=True)
-    env = {
+    return {
         **spec["env"],
+        **(start_site(spec, temp) if spec.get("pages") else {}),
         "HOME": spec["home"],
         "LANG": "C.UTF-8",
         "SHELL": "/bin/bash",
         "TMPDIR": temp,
         "CLAUDE_CODE_TMPDIR": temp,
         "CLAUDE_CONFIG_DIR": os.path.join(spec["home"], ".claude"),
-        "ANTHROPIC_API_KEY": "dummy",
+        "ANTHROPIC_API_KEY": KEY,
         "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.server_port}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_AUTOUPDATER": "1",
     }
+
+
+def inside(spec):
     client = subprocess.Popen(
         spec["argv"],
         cwd=spec["project"],
-        env=env,
+        env=start_mocks(spec),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         encoding="utf-8",
@@ -256,7 +342,7 @@ def inside(spec):
     watchdog.start()
     try:
         events = converse(client, spec["script"], spec["plain"])
-        return {"calls": Model.calls, "events": events, "code": client.wait(), "unplayed": len(Model.scripts["main"])}
+        return {"events": events, "code": client.wait(), "fetched": Site.fetched, **Model.record()}
     finally:
         if client.poll() is None:
             os.killpg(client.pid, signal.SIGKILL)

@@ -1,17 +1,15 @@
 """overloop in the real Claude Code, installed as a person would install it."""
 
-import functools
 import json
 import shutil
 import sys
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from support import LONG, ROOT, build_log, configure, need, report, run, totals, wait_for
+from support import LONG, ROOT, build_log, configure, report, run, totals, wait_for
 
 client = pytest.importorskip("client", reason="the real client is driven on Linux only")
+routes = pytest.importorskip("routes")
 bash, call, prompt, subagent = client.bash, client.call, client.prompt, client.subagent
 
 pytestmark = pytest.mark.system
@@ -22,24 +20,15 @@ MCP = [
 ]
 
 
+@pytest.fixture(params=routes.ROUTES)
+def route(request):
+    return request.param
+
+
 @pytest.fixture
-def play(home, project, pyz, tmp_path):
-    """Download the .pyz, install it, delete it, and return a way to run the client."""
-    need(sys.platform == "linux", "the real client is driven on Linux only")
-    need(not client.why_not(), client.why_not())
-    need(shutil.which("curl"), "there is no curl")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=pyz.parent)
-    ) as web:
-        threading.Thread(target=web.serve_forever, daemon=True).start()
-        fetched = run("curl", "--noproxy", "*", "-fO", f"http://127.0.0.1:{web.server_port}/overloop.pyz", cwd=home)
-        web.shutdown()
-    assert fetched.returncode == 0, fetched.stderr
-    installed = run(sys.executable, "overloop.pyz", "install", cwd=home)
-    assert installed.returncode == 0, installed.stderr
-    (home / "overloop.pyz").unlink()
-    shutil.rmtree(home / ".shiv")
-    return lambda *script, **options: client.play(list(script), home, project, **options)
+def play(route, home, project):
+    """Set overloop up by a route, and return a way to run Claude Code."""
+    return routes.player(route, home, project)
 
 
 def texts(played):

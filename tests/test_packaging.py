@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -11,14 +12,17 @@ from support import CASES, ROOT, TOOLS, Agent, need, posix_only, run
 
 import overloop
 
-SOURCES = ("overloop.py", *overloop.companion_files(ROOT), "build.py", "pyproject.toml", "README.md", "LICENSE")
+MODULES = ["overloop.py", *overloop.companion_files(str(ROOT))]
+SOURCES = [*MODULES, "build.py", "pyz_main.py", "pyproject.toml", "README.md", "LICENSE"]
+# A user whom the system does not know, and whom, unlike root, a file's mode can stop.
+STRANGER = ["unshare", "--user", "--map-user=54321"]
 
 
 @pytest.fixture
 def clone(tmp_path):
     (tmp_path / "clone").mkdir()
     for name in SOURCES:
-        (tmp_path / "clone" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(ROOT / name, tmp_path / "clone" / name)
     return tmp_path / "clone"
 
@@ -36,6 +40,67 @@ def check_main_job():
     assert json.loads(succeed(launcher, "stats", "--json"))["totals"]["loops_blocked"] == 1
     for command in (["doctor"], ["eval", CASES / "provoked"], ["scan"], ["install"], ["uninstall", "--purge"]):
         succeed(launcher, *command)
+
+
+def python_files(archive, folder=""):
+    with zipfile.ZipFile(archive) as opened:
+        names = [name for name in opened.namelist() if name.startswith(folder) and name.endswith(".py")]
+    return {name[len(folder) :] for name in names}
+
+
+def test_the_pyz_has_every_module(pyz):
+    in_tree = [*ROOT.glob("overloop*.py"), *ROOT.glob("overloop_*/**/*.py")]
+    assert python_files(pyz, "site-packages/") == {path.relative_to(ROOT).as_posix() for path in in_tree}
+
+
+@pytest.fixture
+def as_stranger(pyz, tmp_path, monkeypatch):
+    """Return a way to run the .pyz as a user who has no home folder but what HOME says."""
+    need(shutil.which("unshare") and run(*STRANGER, "true").returncode == 0, "unshare cannot map a user")
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    return lambda *arguments: run(*STRANGER, sys.executable, pyz, *arguments)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("fault", ["read-only", "unset", "missing"])
+def test_the_pyz_without_a_usable_home(as_stranger, fault, home, project, monkeypatch):
+    if fault == "read-only":
+        home.chmod(0o500)
+    elif fault == "unset":
+        monkeypatch.delenv("HOME")
+    else:
+        monkeypatch.setenv("HOME", str(home / "gone" / "away"))
+        home.chmod(0o500)
+    assert as_stranger("--version").stdout.split() == [b"overloop", overloop.__version__.encode()]
+    assert as_stranger("eval", CASES / "provoked").returncode == 0
+    assert os.listdir(project) == [".git"] and os.listdir(home) == []
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("fault", ["open to all", "a link"])
+def test_the_pyz_runs_no_code_from_a_shared_folder(as_stranger, fault, tmp_path, monkeypatch):
+    monkeypatch.delenv("HOME")
+    assert as_stranger("--version").returncode == 0
+    (root,) = (tmp_path / "temp").iterdir()
+    (unpacked,) = root.glob("*/site-packages/overloop.py")
+    unpacked.write_text("def main(): print('changed')")
+    assert as_stranger("--version").stdout == b"changed\n"
+    if fault == "a link":
+        root.symlink_to(root.rename(tmp_path / "elsewhere"))
+    else:
+        root.chmod(0o777)
+    assert as_stranger("--version").stdout.startswith(b"overloop ")
+    assert list((tmp_path / "temp").iterdir()) == [root]
+
+
+@pytest.mark.system
+def test_the_pyz_names_a_folder_that_it_cannot_unpack_into(as_stranger, home, monkeypatch):
+    home.chmod(0o500)
+    monkeypatch.setenv("SHIV_ROOT", str(home / "cache"))
+    done = as_stranger("--version")
+    (line,) = done.stderr.decode().splitlines()
+    assert done.returncode == 1 and str(home / "cache") in line and "SHIV_ROOT" in line
 
 
 def test_the_pyz(pyz, home):
@@ -64,7 +129,9 @@ def test_pip(clone, tmp_path, index_env, route):
     pip = [tmp_path / "env" / "bin" / "python", "-m", "pip"]
     if route == "wheel":
         succeed(*pip, "wheel", "--no-deps", "-w", clone / "dist", clone, env=index_env)
-        succeed(*pip, "install", "--no-index", *clone.glob("dist/*.whl"), env=index_env)
+        (wheel,) = clone.glob("dist/*.whl")
+        assert python_files(wheel) == set(MODULES)
+        succeed(*pip, "install", "--no-index", wheel, env=index_env)
     else:
         for command in (
             ["init"],
