@@ -1,70 +1,27 @@
 #!/usr/bin/env python3
 """overloop: a Claude Code hook that stops an agent from paying for work it already did.
 
-    event -> step (fingerprints) -> guards (verdicts) -> store, record, answer
+    host's payload -> Event -> guards (Findings) -> policy (Decision) -> store, record -> host's reply
 
-    guard   rule        evidence                                              response
-    ------  ----------  ----------------------------------------------------  -------------------
-    loop    repeat      third attempt, same result, no progress between       block
-            cycle       a third lap of the same calls with the same results   block
-            same-error  one failure over differing attempts                   warn
-                        the eighth identical rejection of an edit             halt
-            similar     calls near-equal in both action and result            warn
-            thrash      the same reads after each of three compactions        tell the person
-    dedup   read        these lines were delivered and the file is unchanged  block once
-            fetch       the same WebFetch within the client's cache time      block once
-            result      a command ran and gave the output the agent has       replace by a note
-    trim    size        output over the limit, saved whole first              replace by a preview
-    budget  calls       the run has spent 80%, then all, of its allowance     warn, then halt
-            tokens
+The file has four parts, in sections of one job each. A section uses only those above it.
 
-Three ignored blocks end the turn. Waiting and bare acknowledgements get patience. Any fault lets the call through.
+    1. Decides    Types, fingerprints, guards, policy and engine. Every verdict is made here. It does no I/O, and
+                  knows no agent's tools or wording.
+    2. Speaks     The adapter for Claude Code.
+    3. Touches    Files, configuration, state, the ledger, incidents, the hook and the installer.
+    4. Commands   What runs when you type a command.
 
-Each section uses only those above it. All that can run during a session ends with "The hook"; what follows runs only
-when you type a command. To see what the hook may write or start, read "The world", "Storage" and "Notification".
-
-Start-up is most of what a hook costs, so modules that an ordinary call does not need (`re` and `json` among them) are
-imported where they are used.
+Start-up is most of what a hook costs. So modules that an ordinary call does not need (`re` and `json` among them) are
+imported where they are used, and records are plain classes: a dataclass costs more to define than a hook takes to run.
 """
 
 from __future__ import annotations
 
-import codecs
 import io
 import marshal
 import os
 import sys
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import ArgumentParser, Namespace
-    from collections.abc import Callable, Iterable, Iterator, Sequence
-    from typing import Any, BinaryIO
-
-    Json = dict[str, Any]
-    Config = Json
-    Step = Json
-    Verdict = Json
-    Check = tuple[str, str, str, str]  # name, "ok" | "note" | "fault", what was found, how to mend it
-
-__version__ = "0.1.0"
-
-# The version of every stored format and of every JSON document that a command prints.
-FORMAT = 1
-
-# Far above real use: the client's largest events are a few megabytes and a dozen levels deep.
-MAX_BYTES, MAX_DEPTH = 32 << 20, 200
-
-MINUTE, HOUR, DAY = 60, 3600, 86400
-CHARS_PER_TOKEN = 4
-
-
-class OverloopError(Exception):
-    """Bad input or a bad set-up. The message names the cause."""
-
-
-# ---- JSON and text
 
 # `json` and `hashlib` cost more to import than the rest of a hook takes to run. These are the C parts behind them.
 try:
@@ -73,12 +30,46 @@ try:
 except ImportError:
     from hashlib import blake2b  # `loads` and `dumps` then meet a NameError, and turn to `json`.
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import ArgumentParser, Namespace
+    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from typing import Any, BinaryIO, Literal, TypeVar
+
+    T = TypeVar("T")
+    Json = dict[str, Any]
+
+# The only names that other programs may rely on. All others can change in any release.
+__all__ = ["__version__", "hook", "main"]
+__version__ = "0.1.0"
+
+# ==== Part 1: Decides
+
+# ---- JSON and text
+
+# The version of every stored format and of every JSON document that a command prints.
+FORMAT = 1
+
+# Far above real use: the largest events are a few megabytes and a dozen levels deep.
+MAX_BYTES = 32 << 20
+MAX_DEPTH = 200
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+CHARS_PER_TOKEN = 4
+PUNCTUATION = str.maketrans(dict.fromkeys("!\"#$%&'()*+,./:;<=>?@[\\]^_`{|}~", " "))
+
+
+class OverloopError(Exception):
+    """Bad input or a bad set-up. The message names the cause."""
+
 
 class JsonDefaults:
     """The options that the C scanner reads from a JSONDecoder."""
 
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_float, parse_int, parse_constant = float, int, float
+    strict = True
+    object_hook = object_pairs_hook = array_hook = None
+    parse_float = parse_constant = float
+    parse_int = int
 
 
 def loads(text: str) -> Any:
@@ -108,16 +99,19 @@ def loads_bounded(text: str) -> Any:
     """Parse JSON from outside, refusing what is past the stated limits."""
     if len(text) > MAX_BYTES:
         raise OverloopError(f"larger than the limit of {MAX_BYTES >> 20} MB")
+    too_deep = OverloopError(f"nested deeper than the limit of {MAX_DEPTH} levels")
     try:
-        level = [value := loads(text)]
-        for _ in range(MAX_DEPTH + 1):
-            nested = [item for item in level if isinstance(item, (dict, list))]
-            if not nested:
-                return value
-            level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+        value = loads(text)
     except RecursionError:
-        pass
-    raise OverloopError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        raise too_deep from None
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        objects = [item.values() for item in level if isinstance(item, dict)]
+        lists = [item for item in level if isinstance(item, list)]
+        if not objects and not lists:
+            return value
+        level = [child for children in (*objects, *lists) for child in children]
+    raise too_deep
 
 
 def encode(text: str) -> bytes:
@@ -127,7 +121,9 @@ def encode(text: str) -> bytes:
 
 def digest(data: str | bytes) -> str:
     """Return a 64-bit fingerprint. It is also the only way that an outside id becomes a file name."""
-    return blake2b(data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data, digest_size=8).hexdigest()
+    if isinstance(data, str):
+        data = data.encode("utf-8", "surrogatepass")
+    return blake2b(data, digest_size=8).hexdigest()
 
 
 def field(record: Any, key: str, kind: type = str) -> Any:
@@ -138,7 +134,9 @@ def field(record: Any, key: str, kind: type = str) -> Any:
 
 def printable(text: str, keep: str = "") -> str:
     """Escape whatever could steer a terminal."""
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
 
 
 def one_line(text: str, width: int) -> str:
@@ -147,18 +145,2493 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def words_of(text: str) -> list[str]:
+    """Split text into lower-case words."""
+    return text.lower().translate(PUNCTUATION).split()
+
+
 def counted(number: int, noun: str) -> str:
     """Return "1 call" or "2,000 calls"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def newest(mapping: Json, key: str, value: Any, limit: int) -> None:
+def newest(mapping: dict[str, T], key: str, value: T, limit: int) -> None:
     """Store an entry in a mapping that keeps only its `limit` most recent ones."""
     mapping.pop(key, None)
     mapping[key] = value
     while len(mapping) > limit:
         del mapping[next(iter(mapping))]
 
+
+def listed(tool: str, patterns: list[str]) -> bool:
+    """Tell whether a tool is in a list of names and globs."""
+    if any(sign in pattern.rstrip("*") for pattern in patterns for sign in "*?["):
+        from fnmatch import fnmatchcase
+
+        return any(fnmatchcase(tool, pattern) for pattern in patterns)
+    return any(tool.startswith(p.rstrip("*")) if p.endswith("*") else tool == p for p in patterns)
+
+
+# ---- Types: what comes in
+
+if TYPE_CHECKING:
+    Mode = Literal["deny", "ask", "warn", "halt"]
+    Role = Literal["shell", "file-read", "search", "fetch", "edit", "poll", "question", "agent", "remote", "other"]
+    Effect = Literal["noop", "read", "act", "edit"]
+    # A call is "rejected" as invalid, "refused" by a permission rule or another hook, "declined" by the person, and
+    # "blocked" by overloop. None of these four ran.
+    Status = Literal["running", "ok", "failed", "rejected", "refused", "declined", "blocked"]
+
+
+class Config:
+    """The settings in force. docs/configuration.md explains each, and OPTIONS has the defaults."""
+
+    mode: Mode
+    loop_threshold: int
+    loop_window: int
+    loop_exclude_tools: list[str]
+    dedup_enabled: bool
+    dedup_tools: list[str]
+    truncate_enabled: bool
+    truncate_tools: list[str]
+    truncate_max_chars: int
+    similarity: Literal["hashed", "off", "model"]
+    similarity_threshold: float
+    similarity_steps: int
+    similarity_model: str
+    budget_calls: int
+    budget_tokens: int
+    notify_command: list[str]
+    prices: dict[str, dict[str, float]]
+    spill_max_days: float
+    spill_max_mb: float
+
+    def __init__(self, values: Json) -> None:
+        self.__dict__.update(values)
+
+
+class Call:
+    """One use of a tool, as the model asked for it."""
+
+    id = ""  # Empty on a host that gives its calls no id.
+    effect: Effect = "act"
+    command = ""
+    path = ""
+    target = ""  # The part of the input by which a person would know the call.
+    lines: tuple[int, int | None] | None = None  # For a file read that is understood: the first line, and how many.
+    names_a_range = False
+    waits = False  # It sleeps, polls, or looks at a background task's output.
+    is_gesture = False  # It clicks or types in a browser or on a desktop.
+
+    def __init__(self, tool: str, role: Role, arguments: Json, cwd: str) -> None:
+        self.tool = tool
+        self.role = role
+        self.input = arguments  # Without any caption, which makes no difference to what the call does.
+        self.cwd = cwd
+
+    def fingerprint(self) -> str:
+        """Return what is equal for two calls exactly when they are the same call."""
+        return digest(dumps([self.tool, self.cwd, self.input], sort=True))
+
+
+class Survey:
+    """What one pass over an output of any size found."""
+
+    fingerprint = ""
+    size = 0  # In bytes.
+    chars = 0
+    lines = 0
+    head = b""
+    tail = b""
+    errors: Sequence[tuple[int, int, bytes, bool]] = ()
+
+
+class Result:
+    """What a call gave."""
+
+    aside = ""  # More output, which the model is shown beside the text and which is never replaced.
+    can_be_replaced = False
+    host_cuts_it = False  # Left alone, the host would show only its start.
+    preview_room = 0  # How much it would show then.
+    saved_path = ""  # Where the host saved the whole output, if `text` is only its start.
+    saved_size = 0
+    first_line = 1
+    lines_delivered = 0  # For a file read: how many lines the model was shown.
+    has_image = False
+    is_silent = False  # It failed with nothing to show but its exit code, as a search with no match may.
+    survey: Survey | None = None
+
+    def __init__(self, status: Status, text: str) -> None:
+        self.status = status
+        self.text = text
+        self.shown_chars = len(text)  # What the model gets if overloop does nothing.
+
+
+class Origin:
+    """Who an event is from."""
+
+    agent = ""  # A subagent's id. The main agent has none.
+    project = ""
+    transcript = ""
+    turn_id = ""
+
+    def __init__(self, session: str) -> None:
+        self.session = session
+
+
+class Event:
+    """Something that happened in a session."""
+
+
+class CallStarting(Event):
+    """A call is about to run, and can still be blocked."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
+class CallFinished(Event):
+    """A call has run, and the model has yet to see its result."""
+
+    def __init__(self, call: Call, result: Result) -> None:
+        self.call = call
+        self.result = result
+
+
+class MessageDelivered(Event):
+    """The model is given the results of one message's calls, those that never ran included."""
+
+    def __init__(self, calls: list[tuple[Call, Result]]) -> None:
+        self.calls = calls
+
+
+class Prompt(Event):
+    """The person has sent a prompt."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Notification(Event):
+    """Something other than the person has spoken to the agent."""
+
+
+class Compacted(Event):
+    """The agent's context has been replaced by a summary."""
+
+
+class SessionStarted(Event):
+    """A session has been started, cleared, resumed or forked."""
+
+    def __init__(self, copies_history: bool = False) -> None:
+        self.copies_history = copies_history  # Its transcript will begin with a copy of another's, usage and all.
+
+
+class SessionEnded(Event):
+    """The session is over."""
+
+
+# ---- Types: what goes out
+
+if TYPE_CHECKING:
+    Guard = Literal["loop", "dedup", "trim", "budget"]
+    Action = Literal["replace", "warn", "ask", "deny", "halt"]
+    Count = Literal[
+        "loops_blocked",
+        "loop_warnings",
+        "reads_blocked",
+        "outputs_trimmed",
+        "halts",
+        "chars_saved",
+        "runs",
+        "runs_looped",
+    ]
+
+SEVERITY: dict[Action, int] = {"replace": 0, "warn": 1, "ask": 2, "deny": 2, "halt": 3}
+LEADS: dict[Action, str] = {"deny": "blocked. ", "halt": "the turn was ended. "}
+
+
+class Record:
+    """A class whose instances are kept from one event to the next. Only the fields that were set are stored."""
+
+    nested: tuple[str, ...] = ()  # The fields that hold other records.
+
+
+class Finding(Record):
+    """What a guard found, and what it wants done. The policy may change the action."""
+
+    step_id = ""
+    advice = ""
+    first_call = 0  # The number of the earliest call in its evidence.
+    avoided_chars = 0  # What the model would have been shown but for it.
+    is_for_person = False  # The model is not told.
+    files: Sequence[str] = ()
+
+    def __init__(self, guard: Guard, rule: str, action: Action, summary: str) -> None:
+        self.guard = guard
+        self.rule = rule
+        self.action = action
+        self.summary = summary
+
+    def stops(self) -> bool:
+        """Tell whether the call does not run, or runs only if the person agrees."""
+        return self.action in ("ask", "deny", "halt")
+
+    def message(self) -> str:
+        """Return the words for the model."""
+        advice = "" if self.guard == "dedup" and self.action == "warn" else self.advice
+        return f"overloop: {LEADS.get(self.action, '')}{self.summary} {advice}".rstrip()
+
+
+class Replacement:
+    """Text that an output rule offers in place of an output."""
+
+    notice = ""  # It goes beside the text, where a notice inside could be taken for content.
+    spill_path = ""  # Where the whole output must be saved first.
+
+    def __init__(self, guard: Guard, rule: str, text: str) -> None:
+        self.guard = guard
+        self.rule = rule
+        self.text = text
+
+    def chars(self) -> int:
+        """Return how much the model is shown."""
+        return len(self.text) + len(self.notice)
+
+
+class Tally:
+    """Counts to add to the ledger."""
+
+    def __init__(self, source: Guard | Literal["run"], counts: dict[Count, int]) -> None:
+        self.source = source
+        self.counts = counts
+
+
+class Incident:
+    """A finding whose evidence is to be saved."""
+
+    def __init__(self, name: str, finding: Finding, is_new: bool) -> None:
+        self.name = name
+        self.finding = finding
+        self.is_new = is_new
+
+
+class Decision(Record):
+    """All that follows from an event: what to answer, and what to store."""
+
+    nested = ("findings",)
+    replacement: Replacement | None = None
+    parting_words = ""  # Why the last run was halted, for a host that showed nothing at the time.
+    is_repeat = False  # The event has come twice, and this is the answer that it got the first time.
+    tallies: Sequence[Tally] = ()
+    incidents: Sequence[Incident] = ()
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.for_model: list[str] = []
+        self.for_person: list[str] = []
+
+    def count(self, source: Guard | Literal["run"], counts: dict[Count, int]) -> None:
+        """Add counts for the ledger."""
+        self.tallies = [*self.tallies, Tally(source, counts)]
+
+    def stop(self) -> Finding | None:
+        """Return the strongest finding that stops the call or the turn."""
+        stops = [finding for finding in self.findings if finding.stops()]
+        return max(stops, key=lambda finding: SEVERITY[finding.action], default=None)
+
+    def answer(self) -> Decision:
+        """Return the part to give again if the event comes twice."""
+        again = Decision()
+        again.findings = self.findings
+        again.for_model = self.for_model
+        again.for_person = self.for_person
+        return again
+
+
+# ---- Types: the host and the world
+
+
+class Reply:
+    """What a hook process gives back to its host."""
+
+    stdout = ""
+    stderr = ""
+    exit_code = 0
+
+
+class Usage:
+    """The tokens of one request to the model, as a transcript records them."""
+
+    def __init__(self, request_id: str, context_tokens: int, output_tokens: int) -> None:
+        self.request_id = request_id
+        self.context_tokens = context_tokens
+        self.output_tokens = output_tokens
+        self.timestamp = ""  # In ISO form, UTC.
+        self.model = ""
+
+
+class Registration:
+    """What `install` must put in a host's settings file."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.entries: list[tuple[str, str, Json]] = []  # The event, its matcher if it has one, and the hook entry.
+        self.defaults: Json = {}  # Top-level keys that the file needs, where it lacks them.
+        self.files: dict[str, bytes] = {}  # Scripts that the entries run, by path.
+
+
+class Host:
+    """An agent program that runs hooks. Its adapter turns payloads into events, and decisions into replies."""
+
+    name = ""
+    title = ""
+    can_ask = True
+    can_halt = True
+    can_replace = True
+    can_dedupe = True  # A hook can tell what the model was shown.
+    reports_messages = True  # One event follows all the calls of a message. Otherwise each result counts as one.
+    spill_hint = "search it, or read a range"
+    partial_view_notice = "overloop: you were shown only lines {first}-{last} of this file; a copy is in {path}"
+
+    def origin(self, payload: Json) -> Origin:
+        """Say who a payload is from."""
+        raise NotImplementedError
+
+    def read(self, payload: Json) -> list[Event]:
+        """Turn a payload into events."""
+        raise NotImplementedError
+
+    def reply(self, payload: Json, decision: Decision) -> Reply:
+        """Put a decision in the host's terms."""
+        raise NotImplementedError
+
+    def registration(self, python: str, lib: str, project: str | None) -> Registration:
+        """Describe the entries that start the hook: for one project, or with None for the user."""
+        raise NotImplementedError
+
+    def readable_folder(self, origin: Origin) -> str:
+        """Return a folder in which the agent may read a spill, if it may not read overloop's own."""
+        return ""
+
+    def transcripts(self, origin: Origin) -> list[str]:
+        """Return the files in which a session's usage is recorded."""
+        return []
+
+    def usage(self, row: Json) -> Usage | None:
+        """Return the usage in one row of such a file."""
+        return None
+
+
+class FileView:
+    """A file as it is now, and what a read of it would give."""
+
+    lines: tuple[int, int] | None = None  # The first and the last.
+    chars = 0
+
+    def __init__(self, stamp: str) -> None:
+        self.stamp = stamp  # It changes when the file does.
+
+
+class Meter(Record):
+    """What a run has spent."""
+
+    calls = 0
+    tokens = 0
+    counts_from = ""  # Usage with an earlier timestamp was copied from another session.
+    has_offsets = False
+
+    def __init__(self) -> None:
+        self.offsets: dict[str, int] = {}  # How far each transcript has been counted.
+        self.requests: dict[str, int] = {}
+        self.warned_of: list[str] = []
+        self.spent_on: list[str] = []
+
+    def add(self, request_id: str, tokens: int) -> None:
+        """Count a request once, however many rows repeat its growing usage."""
+        key = digest(request_id)
+        known = self.requests.get(key, 0)
+        self.tokens += max(tokens - known, 0)
+        newest(self.requests, key, max(tokens, known), 100)
+
+
+class World:
+    """All that the guards may ask of the machine. `scan` and `eval` answer from a record instead."""
+
+    now = 0.0
+
+    def timestamp(self) -> str:
+        """Return the time in the form that transcripts use."""
+        return ""
+
+    def look(self, call: Call) -> FileView:
+        """Look at the file that a call would read."""
+        raise NotImplementedError
+
+    def likeness(self, first: str, second: str) -> float:
+        """Return how alike two texts are, from 0 to 1."""
+        raise NotImplementedError
+
+    def chunks(self, result: Result) -> Iterable[bytes]:
+        """Return a whole output in pieces, which end at line ends where they can."""
+        return [result.text.encode("utf-8", "surrogatepass")]
+
+    def spill_path(self, call: Call, survey: Survey) -> str:
+        """Return where an output would be saved. The same output gets the same path."""
+        raise NotImplementedError
+
+    def looks_into_spill(self, call: Call) -> bool:
+        """Tell whether a call reads a saved output."""
+        raise NotImplementedError
+
+    def save_spill(self, path: str, call: Call, result: Result) -> None:
+        """Save an output whole. If that fails this raises, and nothing is cut."""
+
+    def count_tokens(self, meter: Meter) -> None:
+        """Add to a meter the usage that has been recorded since the last time."""
+
+
+# ---- Shell commands
+
+# Taking an action for a read would hide progress and could cause a wrong block, so anything not here is an action.
+WAIT_WORDS = {"sleep", "wait", "watch", "poll", "start-sleep"}
+NO_OPS = {"true", "false", ":", "echo", "printf", "sleep", "wait"}
+VIEWERS = {"cat", "head", "tail", "nl", "sed", "diff", "jq", "git diff", "git show", "git blame"}
+READERS = (
+    NO_OPS
+    | VIEWERS
+    | {
+        "cd",
+        "pwd",
+        "ls",
+        "find",
+        "grep",
+        "egrep",
+        "rg",
+        "wc",
+        "sort",
+        "cut",
+        "tr",
+        "stat",
+        "file",
+        "which",
+        "du",
+        "df",
+        "ps",
+        "date",
+        "test",
+        "[",
+        "git status",
+        "git log",
+        "git grep",
+        "git ls-files",
+        "git rev-parse",
+    }
+)
+WRITING_FLAGS = {"find": ("-delete", "-exec", "-ok", "-fprint", "-fls"), "git": ("--output",), "rg": ("--pre",)}
+SHELL_CHARS = 4000  # A longer command is a script, and is not looked into.
+
+
+def split_shell(command: str) -> list[list[str]]:
+    """Split a shell line roughly into commands, each a list of words whose first is the separator before it."""
+    for harmless in ("2>&1", ">&2", "2>/dev/null", "2> /dev/null", "&>/dev/null", ">/dev/null", "> /dev/null", "\\\n"):
+        command = command.replace(harmless, " ")
+    commands, quote, escaped, comment = [[";", ""]], "", False, False
+    for char in command.replace("||", ";"):
+        words = commands[-1]
+        comment = char != "\n" and (comment or (char == "#" and not quote and not words[-1]))
+        if comment:
+            continue
+        if escaped or (char == "\\" and quote != "'"):
+            words[-1], escaped = words[-1] + char, not escaped
+        elif char in "'\"" and quote in ("", char):
+            quote = "" if quote else char
+        elif quote or char not in ";&|\n()> \t":
+            words[-1] += char
+        elif char in " \t":
+            words.append("")
+        else:
+            commands.append([char, ""])
+    commands = [[word for word in words if word] for words in commands]
+    return [words for words in commands if len(words) > 1 or words[0] == ">"]
+
+
+def program(words: list[str]) -> str:
+    """Name the program of one command from `split_shell`, with git's subcommand."""
+    rest = [word for word in words[1:] if word not in ("do", "then", "--no-pager") and "PAGER=" not in word]
+    while rest[:2] in (["git", "-C"], ["git", "-c"]):
+        del rest[1:3]
+    return " ".join(rest[:2] if rest[:1] == ["git"] else rest[:1])
+
+
+def only_reads(words: list[str]) -> bool:
+    """Tell whether one command from `split_shell` is known to change nothing."""
+    name = program(words)
+    if words[0] == ">" or name not in READERS or (name == "sort" and any(w[0] == "-" and "o" in w for w in words)):
+        return False
+    if name == "sed":  # A sed script can write files, so only the plain `sed -n 1,5p FILE` is known.
+        script = words[3] if len(words) > 3 and words[2] == "-n" else ""
+        return bool(script) and not script.strip("0123456789,;$p ") and not any(w[0] == "-" for w in words[4:])
+    return not any(word.startswith(WRITING_FLAGS.get(name.split()[0], ())) for word in words)
+
+
+def shell_effect(command: str) -> Effect:
+    """Say what a shell command may do."""
+    if len(command) > SHELL_CHARS or any(sign in command for sign in ("$(", "`", "<<")):
+        return "act"
+    commands = split_shell(command)
+    names = {program(words) for words in commands}
+    if names == {"cd"} or not all(map(only_reads, commands)):
+        return "act"
+    return "noop" if names <= NO_OPS and "$" not in command and "*" not in command else "read"
+
+
+def shell_waits(command: str) -> bool:
+    """Tell whether a shell command sleeps or polls."""
+    return any(word.lstrip("-") in WAIT_WORDS for word in words_of(command[:SHELL_CHARS]))
+
+
+# ---- Results
+
+# Most telling first. Lines with these, in any case, are the ones that a preview keeps and a message quotes.
+ERROR_MARKS = ("error:", "fatal", "panic", "exception", "failed", "error", "fail", "not found", "no such", "denied")
+TIME_UNITS = {"ns", "us", "µs", "ms", "s", "sec", "secs", "second", "seconds", "m", "min", "minutes", "h", "ms/step"}
+ID_LABELS = {"pid", "goroutine", "request-id", "request_id", "seed"}
+TEMPORARY_NAMES = ("tmp", "pip-", "pytest-", "go-build")
+MASKED = "#"
+BREAKS = str.maketrans({char: f"\0{char}\0" for char in " \t\n\x1b\"'()[]{}<>,;=|@#/\\"})
+NO_DIGITS = str.maketrans("", "", "0123456789")
+DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)
+
+
+def is_volatile(word: str, before: str, after: str) -> bool:
+    """Tell whether a word is a time, duration, rate, address or generated id, given the words around it."""
+    shape = word.translate(DIGITS_AS_ZERO).strip(".:").lower()
+    if "0" not in shape:
+        return False
+    unit, bare = shape.lstrip("0.~+") or after.lower().rstrip(".,;)]"), shape.rpartition("_")[2].replace("-", "")
+    is_time = shape == "00:00" or any(form in shape for form in ("0:00:00", "00-00-00"))
+    is_duration = shape[0] in "0~+" and (unit in TIME_UNITS or not shape.strip("0.hms") and shape[-1] == "s")
+    is_rate = shape[0] == "0" and after.rstrip(".,;)]").endswith("/s")
+    is_address = word.lower().startswith("0x") or shape.startswith(("localhost:00000", "000.0.0.0:00000"))
+    is_id = len(bare) >= (8 if bare.strip("0") else 10) and not bare.strip("0abcdef")
+    return is_time or is_duration or is_rate or is_address or is_id or before.lower().rstrip(":") in ID_LABELS
+
+
+def mask_line(line: str) -> str:
+    """Replace by # what differs between two runs of one failure. Counts and percentages stay."""
+    pieces = line.rstrip("\r").rpartition("\r")[2].translate(BREAKS).split("\0")  # A progress bar's last state.
+    before, in_temp = "", False
+    for index, word in enumerate(pieces):
+        if len(word) > 1 or word.isdigit():
+            after = "".join(pieces[index + 1 : index + 6]).split() or [""]
+            temporary = in_temp and (word.startswith(TEMPORARY_NAMES) or word[-6:].isdigit())
+            milliseconds = len(word) == 3 and pieces[index - 2 : index] == [MASKED, ","]
+            if temporary or milliseconds or is_volatile(word, before, after[0]):
+                pieces[index] = MASKED
+            before, in_temp = word, in_temp or word in ("tmp", "Temp", "folders")
+    return "".join(pieces)
+
+
+def mask(text: str) -> str:
+    """Mask a failure. A host shows about 10,000 characters of one; past twice that, the middle stays as it is."""
+    if len(text) > 20000:
+        return mask(text[:10000]) + text[10000:-10000] + mask(text[-10000:])
+    return "\n".join(map(mask_line, text.split("\n")))
+
+
+def error_lines(text: str) -> list[str]:
+    """Return the last two lines that report an error, of the most telling kind that the text has."""
+    end = text[-20000:]
+    lowered = end.lower()
+    for mark in ERROR_MARKS:
+        if mark in lowered:
+            return [line.strip()[:140] for line in end.splitlines() if mark in line.lower()][-2:]
+    return []
+
+
+# ---- Steps
+
+if TYPE_CHECKING:
+    Mark = Literal["prompt", "answer", "notification", "compact", "change"]
+
+INPUT_CHARS = 400
+EXCERPT_CHARS = 800
+ACKNOWLEDGEMENT_CHARS = 200
+GESTURE_CHARS = 800  # Tools that drive a browser or a desktop wrap their "ok" in the page's title and address.
+
+
+def seal(fingerprint: str) -> str:
+    """Mark a cut, so that shortened texts are equal only where the whole ones were. Letters survive masking."""
+    return f"[…{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
+
+
+def shorten(value: Any) -> Any:
+    """Return a bounded copy of a value from a call's input, to quote and to keep. Fingerprints use the original."""
+    text = value if isinstance(value, str) else dumps(value, sort=True)
+    return value if len(text) <= INPUT_CHARS else f"{text[: INPUT_CHARS - 120]} {seal(digest(text))} {text[-80:]}"
+
+
+def shorten_input(arguments: Json) -> Json:
+    """Return a bounded copy of a call's input."""
+    kept = {key[:40]: shorten(value) for key, value in list(arguments.items())[:12]}
+    return kept if len(kept) == len(arguments) else {"input": shorten(arguments)}
+
+
+class Step(Record):
+    """One entry in an agent's history: a call with what came of it, or a mark between calls."""
+
+    mark: Mark | None = None
+    time = 0.0
+
+    id = ""
+    number = 0  # Its place among the agent's calls.
+    message = 0  # The place of its message among the agent's messages.
+    call_print = ""
+    tool = ""
+    role: Role = "other"
+    effect: Effect = "act"
+    input: Json  # Shortened.
+    command = ""
+    label = ""
+    cwd = ""
+    path = ""
+    waits = False
+    is_gesture = False
+
+    status: Status = "running"
+    result_print = ""
+    error_print = ""  # It holds over differing attempts, and is empty if the call did not fail.
+    excerpt = ""
+    key_line = ""
+    size = 0
+    shown_chars = 0
+    has_image = False
+    is_silent = False
+    is_fresh = False  # The history holds no other attempt at this call with this result.
+
+    file_stamp = ""
+    lines: tuple[int, int] | None = None
+    found_file_changed = False  # A read whose file has changed since this agent last saw it.
+    streak = 0  # How many unchanged attempts came before it, and
+    since = 0.0  # when they began.
+    stopped_by: Guard | None = None
+    invites_retry = False  # overloop's message said to ask again.
+    refund_chars = 0
+    was_invited = False
+
+    has_started = False
+    has_finished = False
+    was_delivered = False
+
+    def describe(self) -> str:
+        """Name the call for a message."""
+        return f"{one_line(self.tool, 60)} `{self.label}`"
+
+    def never_ran(self) -> bool:
+        """Tell whether someone kept a valid call from running."""
+        return self.status in ("refused", "declined", "blocked")
+
+    def was_rejected(self) -> bool:
+        """Tell whether the call was turned down as it stood, and so did nothing. An edit is all or nothing."""
+        return self.status == "rejected" or (self.status == "failed" and self.effect == "edit")
+
+    def may_have_changed_something(self) -> bool:
+        """Tell whether the step may have changed something, or found a file changed. It counts from its start."""
+        if self.mark or self.found_file_changed:
+            return True
+        return self.effect in ("act", "edit") and not self.was_rejected()
+
+    def is_acknowledgement(self) -> bool:
+        """Tell whether an action succeeded while saying next to nothing about its effect."""
+        if self.status != "ok" or self.effect not in ("act", "edit") or self.has_image:
+            return False
+        return self.size <= (GESTURE_CHARS if self.is_gesture else ACKNOWLEDGEMENT_CHARS)
+
+    def is_progress_for(self, later: Step) -> bool:
+        """Tell whether this step may have changed what a later call gives."""
+        if later.effect == "noop" and self.mark == "change":
+            return False  # Others' work cannot change what `true` does, and is what it usually waits for.
+        if self.call_print == later.call_print:
+            return False
+        return self.may_have_changed_something() or (later.waits and self.is_fresh)
+
+
+def step_of(call: Call) -> Step:
+    """Return what the history keeps of a call."""
+    step = Step()
+    step.call_print = call.fingerprint()
+    step.tool = call.tool
+    step.role = call.role
+    step.effect = call.effect
+    step.input = shorten_input(call.input)
+    step.command = shorten(call.command)
+    step.label = one_line(call.target or dumps(step.input), 120)
+    step.cwd = shorten(call.cwd)
+    step.path = shorten(call.path)
+    step.waits = call.waits
+    step.is_gesture = call.is_gesture
+    return step
+
+
+def error_print_of(step: Step) -> str:
+    """Return a fingerprint of a step's failure that holds over differing attempts, or nothing if it did not fail."""
+    if step.was_rejected():
+        return digest(f"{step.tool} {step.path or step.excerpt}")
+    # A pipe into `tail` hides the exit code, but not a traceback.
+    crashed = step.effect == "act" and "Traceback (most recent call last)" in step.excerpt
+    if step.status != "failed" and not crashed:
+        return ""
+    if step.is_silent:
+        return step.call_print
+    # The last lines tell where it failed, and one error in ever new places is progress.
+    ending = step.excerpt.strip().rpartition("\n…\n")[2].splitlines()[-4:]
+    return digest(without_line_numbers(mask("\n".join([*error_lines(step.excerpt), *ending]))))
+
+
+def without_line_numbers(text: str) -> str:
+    """Drop the digits of a text, which edits shift, but for those of counts and percentages."""
+    words = text.split()
+    kept = []
+    for before, word in zip(["", *words], words):
+        is_count = word.rstrip("%,").isdigit() and before != "line"
+        kept.append(word if is_count else word.translate(NO_DIGITS))
+    return " ".join(kept)
+
+
+def key_line_of(step: Step) -> str:
+    """Return the line of a result that says the most."""
+    text = step.excerpt.strip()
+    lines = text.splitlines()[:1] if step.was_rejected() else error_lines(text) or text.splitlines()
+    return one_line(lines[-1], 160) if lines else ""
+
+
+def record_result(step: Step, result: Result) -> None:
+    """Keep fingerprints of a result, and an excerpt that is enough to replay it."""
+    failed = result.status in ("failed", "rejected")
+    text = result.text + result.aside
+    compared = mask(text) if failed else text
+    step.status = result.status
+    step.result_print = digest(compared)
+    step.size = len(text)
+    step.has_image = result.has_image
+    step.is_silent = result.is_silent
+    step.excerpt = text
+    if step.size > EXCERPT_CHARS:
+        step.excerpt = "\n".join(
+            [compared[:160], seal(step.result_print), *error_lines(compared), "…", compared[-300:]]
+        )
+    if result.saved_path and result.survey:  # The event holds only the start, and two outputs may differ after it.
+        step.result_print = result.survey.fingerprint
+        step.excerpt = f"{step.excerpt[:700]}\n{seal(step.result_print)}"
+    step.error_print = error_print_of(step)
+    if step.error_print:
+        step.key_line = key_line_of(step)
+
+
+def calls_since(steps: list[Step], ends: Callable[[Step], bool]) -> list[Step]:
+    """Return the calls that ran, or were rejected, after the last step for which `ends` holds."""
+    calls = []
+    for step in reversed(steps):
+        if step.status == "blocked":
+            continue
+        if ends(step):
+            break
+        if not step.mark and not step.never_ran():
+            calls.append(step)
+    return calls[::-1]
+
+
+def messages(steps: list[Step]) -> int:
+    """Count the model messages that made these calls. Within one, the model could not learn from a result."""
+    return len({step.message for step in steps})
+
+
+# ---- The loop guard: exact evidence, which blocks
+
+LONGEST_CYCLE = 8
+VARIANTS = 4  # Model messages that must have got one result before a cycle of no fixed order counts.
+PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bare acknowledgement, is allowed.
+PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
+EDITORS = {"sed", "perl", "patch", "cp", "git apply"}
+
+ADVICE = {
+    "failed": "Change the code, the input or the approach first; after a change this call runs again. "
+    "If you are waiting for something, put a `sleep` before it. If you are stuck, tell the user.",
+    "ok": "Use the result that you have, or make a different call. If you are waiting, put a `sleep` before it.",
+    "noop": "This call does nothing. If you are waiting for background work, end your turn: you will be notified.",
+    "waits": "If nothing is going to change, try something else, or end your turn and tell the user.",
+    "cycle": "Another lap will end the same way. Try a change that you have not tried yet, or tell the user.",
+    "error": "These attempts are not reaching its cause. Find out why it happens, or tell the user what is missing.",
+    "rejected": "Look at the error and the file again, and send a different, complete call.",
+}
+
+
+class Repetition:
+    """The earlier attempts that a call repeats, and all calls from the first of them on."""
+
+    streak = 0
+    since = 0.0
+
+    def __init__(self, rule: Literal["repeat", "cycle"], attempts: list[Step], span: list[Step]) -> None:
+        self.rule = rule
+        self.attempts = attempts
+        self.span = span
+
+
+def repeated(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition:
+    """Find this call's earlier attempts with one result and no progress since."""
+    calls = calls_since(steps, lambda earlier: earlier.is_progress_for(step))
+    attempts: list[Step] = []
+    start = len(calls)
+    results = set()
+    for index in reversed(range(len(calls))):
+        earlier = calls[index]
+        if earlier.call_print != step.call_print:
+            continue
+        if earlier.status == "rejected":
+            break  # The host has let this attempt get further, so what it objected to is mended.
+        if earlier.status != "running":
+            results.add(earlier.result_print)
+        elif not trusts_unreported:
+            break
+        watched = earlier.is_acknowledgement() and any(call.is_fresh for call in calls[index + 1 : start])
+        if len(results) > 1 or watched or earlier.file_stamp != step.file_stamp:
+            break
+        if start - index > config.loop_window:
+            break
+        attempts.insert(0, earlier)
+        start = index
+    return Repetition("repeat", attempts, calls[start:])
+
+
+def breaks_cycle(step: Step) -> bool:
+    """Tell whether a step is a mark, or a call that someone else refused."""
+    return step.mark is not None or step.never_ran()
+
+
+def cycled(config: Config, steps: list[Step], step: Step) -> Repetition | None:
+    """Find the equal laps that this call would continue."""
+    calls = calls_since(steps, breaks_cycle)
+    laps = max(2, config.loop_threshold - 1)
+    for period in range(2, min(LONGEST_CYCLE, len(calls) // laps) + 1):
+        span = calls[-period * laps :]
+        trail = [(earlier.call_print, earlier.result_print) for earlier in span]
+        if (
+            span[0].call_print == step.call_print
+            and span[0].status != "rejected"
+            and span[-period].file_stamp == step.file_stamp
+            and trail[period:] == trail[:-period]
+            and all(earlier.status != "running" for earlier in span)
+            and len(set(trail)) > 1
+        ):
+            return Repetition("cycle", span[::period], span)
+    return None
+
+
+def circled(config: Config, steps: list[Step], step: Step) -> Repetition | None:
+    """Find a cycle of no fixed order: among variants that all gave one telling result."""
+    calls = calls_since(steps, breaks_cycle)[-config.loop_window :]
+    last = next((earlier for earlier in reversed(calls) if earlier.call_print == step.call_print), step)
+    if step.effect != "act" or last.status == "running" or last.is_acknowledgement() or last.is_silent:
+        return None
+
+    def is_variant(earlier: Step) -> bool:
+        return earlier.tool == step.tool and earlier.result_print == last.result_print
+
+    span = calls_since(calls, lambda earlier: earlier.may_have_changed_something() and not is_variant(earlier))
+    attempts = [earlier for earlier in span if earlier.call_print == step.call_print]
+    if len(attempts) < max(2, config.loop_threshold - 1) or messages(list(filter(is_variant, span))) < VARIANTS:
+        return None
+    return Repetition("cycle", attempts, span)
+
+
+def waited(span: list[Step]) -> bool:
+    """Tell whether the last of these calls waits itself, or is spaced out by sleeps or in time."""
+    slept = any(step.waits and (step.role == "shell" or step.effect != "read") for step in span)
+    return span[-1].waits or slept or any(b.time - a.time >= PAUSE for a, b in zip(span, span[1:]))
+
+
+def find_repetition(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition:
+    """Find what a call repeats. `streak` and `since` go on from step to step, to outlast the bounded history."""
+    found = repeated(config, steps, step, trusts_unreported)
+    for find in (cycled, circled):
+        if len(found.attempts) < config.loop_threshold - 1:
+            found = find(config, steps, step) or found
+    found.streak = len(found.attempts)
+    found.since = (found.attempts or [step])[0].time
+    if found.streak > 1:
+        found.streak = max(found.streak, found.attempts[-1].streak + 1)
+        found.since = found.attempts[-1].since or found.since
+    return found
+
+
+def proves_nothing(lap: list[Step]) -> bool:
+    """Tell whether calls rest on an acknowledgement. Shell edits that undo each other count as the edits they are."""
+    quiet = {step.call_print: split_shell(step.command) for step in lap if step.is_acknowledgement()}
+    edits = [any(words[0] == ">" or program(words) in EDITORS for words in commands) for commands in quiet.values()]
+    return bool(quiet) and not (len(edits) > 1 and all(edits) and any(step.status == "failed" for step in lap))
+
+
+def loop_action(config: Config, step: Step, found: Repetition) -> Action | None:
+    """Say what is to be done about a call with that evidence against it."""
+    needed = config.loop_threshold - 1
+    if found.streak < needed:
+        return None
+    waiting = waited([*found.span, step])
+    lap = found.attempts if found.rule == "repeat" else [earlier for earlier in found.span if earlier.effect != "edit"]
+    if not waiting and not proves_nothing(lap):
+        window = found.span[-max(config.loop_window, needed) :]
+        recent = [earlier for earlier in window if earlier.call_print == step.call_print]
+        return "deny" if found.rule == "cycle" or len(recent) >= needed else None
+    may_yet_end = waiting and found.attempts[-1].status != "failed" and step.time - found.since < HOUR
+    if found.streak >= PATIENT_BLOCK and not may_yet_end:
+        return "deny"
+    return "warn" if found.streak >= PATIENT_WARN else None
+
+
+def guard_loop(config: Config, step: Step, found: Repetition) -> Finding | None:
+    """The `repeat` and `cycle` rules, before a call runs."""
+    if not (action := loop_action(config, step, found)):
+        return None
+    last = found.attempts[-1]
+    failed = last.status == "failed"
+    times = "once" if found.streak == 1 else f"{found.streak} times"
+    if found.rule == "cycle":
+        calls = len({earlier.call_print for earlier in found.span})
+        summary = f"starts another lap: the same {calls} calls have gone round {times} with unchanged results."
+        last = next((earlier for earlier in reversed(found.span) if earlier.status == "failed"), last)
+    else:
+        result = {"failed": "failed the same way", "running": "been called"}.get(last.status, "given the same result")
+        summary = f"has already {result} {times}, with nothing changed in between."
+    if last.status == "failed":
+        summary += f' The error: "{last.key_line}"'
+    situations = {
+        "noop": step.effect == "noop",
+        "waits": waited([*found.span, step]),
+        "cycle": found.rule == "cycle",
+        "failed": failed,
+        "ok": True,
+    }
+    finding = Finding("loop", found.rule, action, f"{step.describe()} {summary}")
+    finding.advice = ADVICE[next(name for name, holds in situations.items() if holds)]
+    finding.first_call = found.span[0].number
+    finding.avoided_chars = found.attempts[-1].shown_chars
+    return finding
+
+
+def ignored_blocks(steps: list[Step], step: Step) -> int:
+    """Count the model messages in which this call was blocked since the agent last did something new."""
+    blocked = []
+    for earlier in reversed(steps):
+        if earlier.never_ran():
+            if earlier.call_print == step.call_print and earlier.stopped_by == "loop":
+                blocked.append(earlier)
+        elif earlier.is_progress_for(step) and (earlier.is_fresh or earlier.status == "running"):
+            break
+    return messages([*blocked, step]) - 1
+
+
+# ---- The loop guard: looser evidence, which warns
+
+SAME_ERRORS = 4  # Model messages that met one failure,
+SAME_ERROR_WINDOW = 24  # among this many calls.
+REJECTIONS_WARN = 3
+REJECTIONS_HALT = 8  # Identical rejections are exact evidence, which no hook gets the chance to block.
+VARIED_REJECTIONS = 5
+SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
+
+
+def loop_warning(rule: str, summary: str, advice: str, first: Step) -> Finding:
+    """Return a warning whose evidence begins at a step."""
+    finding = Finding("loop", rule, "warn", summary)
+    finding.advice = advice
+    finding.first_call = first.number
+    return finding
+
+
+def guard_rejections(steps: list[Step]) -> Finding | None:
+    """The `same-error` rule for calls that the host rejects before any hook could block them."""
+    step = steps[-1]
+    calls = calls_since(steps, lambda earlier: earlier.may_have_changed_something() and earlier.mark != "prompt")
+    rejected = [earlier for earlier in calls if earlier.error_print == step.error_print]
+    identical = [earlier for earlier in rejected if earlier.result_print == step.result_print]
+    if messages(identical) < REJECTIONS_WARN and messages(rejected) < VARIED_REJECTIONS:
+        return None
+    summary = f'{step.describe()} has been rejected {len(rejected)} times: "{step.key_line}"'
+    finding = loop_warning("same-error", summary, ADVICE["rejected"], rejected[0])
+    unprompted = [earlier for earlier in calls_since(steps, Step.may_have_changed_something) if earlier in identical]
+    if messages(unprompted) >= REJECTIONS_HALT:
+        finding.action = "halt"
+    return finding
+
+
+def guard_same_error(steps: list[Step]) -> Finding | None:
+    """The `same-error` rule: the last step's failure keeps coming back, and no attempt gets past it."""
+    step = steps[-1]
+    if not step.error_print:
+        return None
+    if step.was_rejected():
+        return guard_rejections(steps)
+    calls = calls_since(steps, lambda earlier: earlier.mark == "answer")[-SAME_ERROR_WINDOW:]
+    failing = {earlier.call_print for earlier in calls if earlier.error_print == step.error_print}
+    calls = calls_since(calls, lambda earlier: earlier.call_print in failing and not earlier.error_print)
+    same = [earlier for earlier in calls if earlier.error_print == step.error_print]
+    retried = len(failing) > 1 or any(earlier.is_progress_for(step) for earlier in calls[calls.index(same[0]) :])
+    may_be_polling = step.waits or not retried
+    if messages(same) < (PATIENT_WARN if may_be_polling else SAME_ERRORS):
+        return None
+    summary = f'The same failure has come back {len(same)} times, last from {step.describe()}: "{step.key_line}"'
+    return loop_warning("same-error", summary, ADVICE["error"], same[0])
+
+
+def word_vector(text: str) -> int:
+    """Hash a text's words into a vector of 4,093 bits."""
+    vector = 0
+    for word in words_of(text):
+        vector |= 1 << int.from_bytes(encode(word), "little") % 4093
+    return vector
+
+
+def hashed_likeness(first: str, second: str) -> float:
+    """Return the cosine of two texts' hashed word vectors."""
+    a = word_vector(first)
+    b = word_vector(second)
+    if a == b:
+        return 1.0
+    if not a or not b:
+        return 0.0
+    shared, in_a, in_b = (bin(vector).count("1") for vector in (a & b, a, b))
+    return float(shared / (in_a * in_b) ** 0.5)
+
+
+def action_text(step: Step) -> str:
+    """Return a call as text to compare. How long it sleeps makes no difference to what it does."""
+    words = " ".join(value if isinstance(value, str) else dumps(value) for value in step.input.values()).split()
+    return " ".join(word for before, word in zip(["", *words], words) if before != "sleep")
+
+
+def similar_span(config: Config, steps: list[Step]) -> list[Step]:
+    """Return the recent calls of the last step's tool, if there are enough of them and no new work lies between."""
+    last = steps[-1]
+    count = config.similarity_steps
+    if last.waits or last.is_acknowledgement():
+        count = max(count, PATIENT_WARN)
+
+    def is_work(step: Step) -> bool:
+        worked = step.may_have_changed_something() and step.tool != last.tool and step.role in ("edit", "shell")
+        return worked or step.status == "running"
+
+    calls = calls_since(steps, lambda step: step.mark in ("prompt", "answer", "compact"))
+    recent = calls_since(calls, is_work)[-max(config.loop_window, count + 1) :]
+    span = [step for step in recent if step.tool == last.tool]
+    if len({step.call_print for step in span[-count:]}) == 1:
+        # Equal calls are for `repeat`, or are checks of the work between. Only a file read to no purpose is left.
+        between = recent[recent.index(span[-count:][0]) :]
+        if last.role != "file-read" or not any(step.is_progress_for(last) for step in between):
+            return []
+        count += 1
+    return span[-count:] if len(calls) >= SHORT_RUN and messages(span[-count:]) == count else []
+
+
+def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, str], float]) -> Finding | None:
+    """The `similar` rule: calls of one tool are each near-equal to the one before, in action and in result."""
+    last = steps[-1]
+    if config.similarity == "off" or last.was_invited or (last.effect == "edit" and last.status == "ok"):
+        return None
+    span = similar_span(config, steps)
+    if len({(step.status, step.path) for step in span}) != 1:
+        return None
+    if last.status == "ok" and len({step.result_print for step in span}) > 1:
+        return None  # Changing output is never a loop.
+    for earlier, later in zip(span, span[1:]):
+        if likeness(action_text(earlier), action_text(later)) < config.similarity_threshold:
+            return None
+        if likeness(earlier.excerpt, later.excerpt) < config.similarity_threshold:
+            return None
+    summary = f"{len(span)} recent calls were nearly the same, and so were their results. The last: {last.describe()}."
+    return loop_warning("similar", summary, ADVICE["noop" if last.effect == "noop" else "waits"], span[0])
+
+
+# ---- The loop guard: thrash
+
+THRASH_COMPACTIONS = 3
+THRASH_FILES = 3
+
+
+class Thrash(Record):
+    """For the files read in the last context and in this one: how many contexts in a row have read each."""
+
+    def __init__(self) -> None:
+        self.before: dict[str, int] = {}
+        self.now: dict[str, int] = {}
+
+    def compacted(self) -> None:
+        """Begin a new context."""
+        if self.now:
+            self.before = self.now
+            self.now = {}
+
+
+def guard_thrash(memory: Thrash, step: Step) -> Finding | None:
+    """The `thrash` rule: the agent reads the same files after each compaction, and edits nothing."""
+    if step.path in memory.now or step.waits:
+        return None
+    newest(memory.now, step.path, memory.before.get(step.path, 0) + 1, 40)
+    again = [path for path, contexts in memory.now.items() if contexts == THRASH_COMPACTIONS + 1]
+    if step.path not in again or len(again) != min(THRASH_FILES, (len(memory.before) + 1) // 2):
+        return None
+    names = one_line(", ".join(path.replace("\\", "/").rpartition("/")[2] for path in again), 120)
+    summary = f"The agent has read the same files after each of {THRASH_COMPACTIONS} compactions and edited nothing"
+    finding = loop_warning(
+        "thrash", f"{summary}: {names}.", "The task may not fit its context; try splitting it.", step
+    )
+    finding.is_for_person = True
+    finding.files = list(memory.before)
+    return finding
+
+
+# ---- The redundant-read guard
+
+CLOSER_LOOK_CHARS = 3000  # Looking again at a small part of a file is ordinary work, and a retry costs a request.
+FETCH_CACHE = 15 * MINUTE
+REMEMBERED = 100  # Files, and outputs, for each agent.
+SAME_OUTPUT = (
+    "overloop: this call ran, and its output is identical to the one you got from it earlier, "
+    "so it is not shown again. If you no longer have it, repeat the call for the full text."
+)
+ASK_AGAIN = "If you no longer have it, repeat this call and it will go through."
+
+
+class KnownFile(Record):
+    """The lines of one version of a file that an agent has been shown."""
+
+    def __init__(self, stamp: str) -> None:
+        self.stamp = stamp
+        self.ranges: list[tuple[int, int]] = []
+
+    def covers(self, first: int, last: int) -> bool:
+        """Tell whether every line from the first to the last was shown."""
+        unseen = first
+        for start, end in sorted(self.ranges):
+            if start <= unseen:
+                unseen = max(unseen, end + 1)
+        return unseen > last
+
+
+class KnownOutput(Record):
+    """The last output that an agent got from one call."""
+
+    result_print = ""
+    shown_chars = 0  # What the host would have shown, and
+    delivered_chars = 0  # what the agent was given.
+    time = 0.0
+
+
+class Shown(Record):
+    """The files and outputs that an agent has in its context, as far as a hook can tell."""
+
+    nested = ("files", "outputs")
+
+    def __init__(self) -> None:
+        self.files: dict[str, KnownFile] = {}
+        self.outputs: dict[str, KnownOutput] = {}
+
+    def remember_lines(self, call: Call, step: Step, result: Result, world: World) -> None:
+        """Remember the lines of a file read, provided that the file held still while it ran."""
+        known = self.files.pop(digest(call.path), None)
+        if not step.lines or not result.lines_delivered or world.look(call).stamp != step.file_stamp:
+            return
+        if not known or known.stamp != step.file_stamp:
+            known = KnownFile(step.file_stamp)
+        first, last = step.lines
+        known.ranges = [*known.ranges[-7:], (first, min(last, first + result.lines_delivered - 1))]
+        newest(self.files, digest(call.path), known, REMEMBERED)
+
+    def remember_output(self, step: Step, result: Result) -> None:
+        """Remember the output of any other call."""
+        known = self.outputs.get(step.call_print) or KnownOutput()
+        if not known.result_print or step.time - known.time >= FETCH_CACHE:  # A hit does not renew the host's cache.
+            known.time = step.time
+        known.result_print = step.result_print
+        known.shown_chars = step.shown_chars
+        if not step.invites_retry:
+            known.delivered_chars = len(result.text)
+        newest(self.outputs, step.call_print, known, REMEMBERED)
+
+    def forget(self, call: Call, step: Step) -> None:
+        """Forget what a call that failed has put in doubt."""
+        self.outputs.pop(step.call_print, None)
+        if step.effect == "edit":
+            self.files.pop(digest(call.path), None)
+
+
+def dedupes(config: Config, call: Call) -> bool:
+    """Tell whether the redundant-read guard covers a call."""
+    return config.dedup_enabled and listed(call.tool, config.dedup_tools)
+
+
+def wanted_lines(call: Call, total: int) -> tuple[int, int] | None:
+    """Return the first and last line that a call would read of a file with so many."""
+    if not call.lines:
+        return None
+    first, count = call.lines
+    last = total if count is None else min(first + count - 1, total)
+    return (first, last) if first <= last else None
+
+
+def redundant(rule: str, summary: str, chars: int) -> Finding | None:
+    """Return a block of a call whose result the agent has, unless the block would be the longer of the two."""
+    finding = Finding("dedup", rule, "deny", summary)
+    finding.advice = ASK_AGAIN
+    finding.avoided_chars = chars
+    return finding if len(finding.message()) < chars else None
+
+
+def guard_read(call: Call, step: Step, view: FileView, shown: Shown) -> Finding | None:
+    """The `read` rule: this agent was given these lines, and the file is the same right now."""
+    known = shown.files.get(digest(call.path))
+    if not view.lines or not known or known.stamp != view.stamp or call.waits:
+        return None
+    first, last = view.lines
+    is_closer_look = view.lines not in known.ranges and view.chars < CLOSER_LOOK_CHARS
+    if is_closer_look or not known.covers(first, last):
+        return None
+    summary = f"You already have lines {first}-{last} of {step.label}, and the file has not changed."
+    return redundant("read", summary, view.chars)
+
+
+def guard_fetch(step: Step, shown: Shown) -> Finding | None:
+    """The `fetch` rule: the host would answer this fetch from its own cache."""
+    known = shown.outputs.get(step.call_print)
+    if not known or step.time - known.time >= FETCH_CACHE:
+        return None
+    summary = f"You fetched {step.label} with this prompt in the last 15 minutes, and the page is cached."
+    return redundant("fetch", summary, known.shown_chars)
+
+
+def invitation(steps: list[Step], step: Step) -> Step | None:
+    """Return the step after which overloop or the host asked for this call to be made again."""
+    candidates = [next((earlier for earlier in reversed(steps) if earlier.call_print == step.call_print), None)]
+    if step.role == "file-read":
+        candidates.append(next((earlier for earlier in reversed(steps) if earlier.path == step.path), None))
+    for last in filter(None, candidates):
+        if last.invites_retry or (step.role == "file-read" and last.effect == "edit" and last.error_print):
+            return last
+    return None
+
+
+# ---- Previews
+
+CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
+PREVIEW_CHARS = 4000
+ERROR_LINE_BYTES, LINES_PER_MARK, HITS_PER_MARK = 200, 12, 20000
+GOOD_NEWS = (b"passed\n", b"passed [", b" ok\n", b" 0 error", b" 0 fail", b" no error")
+
+
+def reports_error(line: bytes, at: int, mark: str) -> bool:
+    """Tell whether a mark stands in a line as a word, as in "KeyError" but not "-Werror" or "errors.c"."""
+    before, after = line[at - 1 : at] if at else b"", line[at + len(mark) :][:1]
+    joined = before in (b"_", b"/") or (before.isalpha() and line[at : at + 1].islower()) or after in (b"_", b"/")
+    if mark.endswith(":"):
+        return not joined
+    return not joined and not after.isalpha() and not any(news in b" " + line.lower() + b"\n" for news in GOOD_NEWS)
+
+
+def find_errors(chunk: bytes, offset: int, line: int, found: dict[str, Json]) -> None:
+    """Add a chunk's error lines to `found`: for each mark the first few of different shape, at a bounded cost."""
+    lowered = chunk.lower()
+    for mark, seen in found.items():
+        end, last_hit, number = 0, 0, line
+        while len(seen["lines"]) < LINES_PER_MARK and seen["hits"] < HITS_PER_MARK:
+            if (hit := lowered.find(mark.encode(), end)) < 0:
+                break
+            low = max(hit - ERROR_LINE_BYTES, 0)
+            start = chunk.rfind(b"\n", low, hit) + 1 or (low and hit - ERROR_LINE_BYTES // 2)
+            text = chunk[start : hit + ERROR_LINE_BYTES].partition(b"\n")[0]
+            end, number, last_hit = start + len(text), number + chunk.count(b"\n", last_hit, hit), hit
+            whole = chunk[start - 1 : start] in (b"", b"\n") and chunk[end : end + 1] in (b"", b"\n")
+            seen["hits"] += 1
+            if reports_error(text, hit - start, mark):
+                seen["lines"].setdefault(text.translate(None, b"0123456789"), (number, offset + hit, text, whole))
+
+
+def survey_of(result: Result, world: World) -> Survey:
+    """Go through an output of any size once, and return its fingerprint, its measures, its ends and its errors."""
+    if result.survey:
+        return result.survey
+    survey = Survey()
+    hasher = blake2b(digest_size=8)
+    found: dict[str, Json] = {mark: {"hits": 0, "lines": {}} for mark in ERROR_MARKS}
+    for chunk in world.chunks(result):
+        hasher.update(chunk)
+        find_errors(chunk, survey.size, survey.lines + 1, found)
+        survey.head = (survey.head + chunk[:PREVIEW_CHARS])[:PREVIEW_CHARS]
+        survey.tail = (survey.tail + chunk[-PREVIEW_CHARS:])[-PREVIEW_CHARS:]
+        survey.size += len(chunk)
+        survey.lines += chunk.count(b"\n")
+        survey.chars += len(chunk if chunk.isascii() else chunk.translate(None, CONTINUATIONS))
+    if not survey.tail.endswith(b"\n"):
+        survey.lines += 1
+    # Telling marks come first, but a flood of one mark does not crowd out the first line with another.
+    ranked = [
+        (rank + place, line)
+        for rank, seen in enumerate(found.values())
+        for place, line in enumerate(seen["lines"].values())
+    ]
+    survey.errors = [line for _, line in sorted(ranked)]
+    survey.fingerprint = hasher.hexdigest()
+    result.survey = survey
+    return survey
+
+
+def decode_piece(piece: bytes) -> str:
+    """Decode part of an output, leaving out a character that is cut in two at either end."""
+    from codecs import utf_8_decode
+
+    return utf_8_decode(piece.lstrip(CONTINUATIONS), "replace", False)[0]
+
+
+def middle_errors(survey: Survey, start: int, end: int, room: int) -> list[str]:
+    """Return the most telling error lines between two offsets that fit the room, numbered and in order."""
+    chosen: dict[int, str] = {}
+    for number, at, text, whole in survey.errors:
+        line = f"[line {number}{'' if whole else ', in part'}] {decode_piece(text)}"
+        if start <= at < end and number not in chosen and len(line) < room:
+            chosen[number] = line
+            room -= len(line) + 1
+    return [chosen[number] for number in sorted(chosen)]
+
+
+def preview(survey: Survey, path: str, hint: str, room: int) -> str:
+    """Return a verbatim head, error lines and tail in `room` characters, with each cut marked."""
+    title = (
+        f"overloop: output trimmed. All {survey.chars:,} characters ({survey.lines:,} lines) are in {path} ({hint})."
+    )
+    room = max(room - len(title) - 120, 120)  # The marks at the cuts take up to 120.
+    head = survey.head[: room // 4]
+    head = head[: head.rfind(b"\n") + 1] or head
+    errors = middle_errors(survey, len(head), survey.size - room * 2 // 5, room // 3)
+    tail = survey.tail[-(room * 2 // 5) :]
+    whole_tail = tail.rstrip().partition(b"\n")[2]
+    tail = tail.partition(b"\n")[2] if whole_tail else tail
+    resume = survey.lines - tail.count(b"\n", 0, len(tail) - 1)
+    cut = "cut" if head.endswith(b"\n") else "cut in mid-line"
+    return "\n".join(
+        [
+            title,
+            decode_piece(head).removesuffix("\n"),
+            f"[… {cut}; error lines follow …]" if errors else f"[… {cut} …]",
+            *errors,
+            f"[… resumes {'at' if whole_tail else 'in the middle of'} line {resume} …]",
+            decode_piece(tail),
+        ]
+    )
+
+
+# ---- Output rules
+
+
+class Output:
+    """A call's output, with all that an output rule may consult."""
+
+    def __init__(self, call: Call, step: Step, result: Result, shown: Shown, host: Host, world: World) -> None:
+        self.call = call
+        self.step = step
+        self.result = result
+        self.shown = shown
+        self.host = host
+        self.world = world
+
+
+def note_same_output(config: Config, output: Output) -> Replacement | None:
+    """The `result` rule: this is, byte for byte, the output that the agent has from the same call."""
+    if not dedupes(config, output.call) or output.call.role in ("file-read", "fetch") or output.step.was_invited:
+        return None
+    known = output.shown.outputs.get(output.step.call_print)
+    if not known or known.result_print != output.step.result_print:
+        return None
+    return Replacement("dedup", "result", SAME_OUTPUT)
+
+
+def was_asked_for(call: Call, world: World) -> bool:
+    """Tell whether a call asks for particular content, so that trimming it would only buy a second call."""
+    if world.looks_into_spill(call) or call.names_a_range:
+        return True
+    commands = split_shell(call.command[:SHELL_CHARS].partition("<<")[0]) if call.role == "shell" else []
+    viewing = False  # Whether what flows down the pipe so far is content that a viewer was told to show.
+    for words, after in zip(commands, [*commands[1:], [";"]]):
+        viewing = program(words) in VIEWERS and (len(words) > 2 or (viewing and words[0] == "|"))
+        if viewing and after[0] not in "|>":
+            return True
+    return False
+
+
+def is_oversized(config: Config, output: Output) -> bool:
+    """Tell whether an output is to be trimmed."""
+    result = output.result
+    if not config.truncate_enabled or not listed(output.call.tool, config.truncate_tools):
+        return False
+    if max(len(result.text), result.saved_size) <= config.truncate_max_chars:
+        return False
+    return result.host_cuts_it or not was_asked_for(output.call, output.world)
+
+
+def trim_oversized(config: Config, output: Output) -> Replacement | None:
+    """The `size` rule: a preview stands in for an output that is saved whole."""
+    if not is_oversized(config, output):
+        return None
+    result = output.result
+    survey = survey_of(result, output.world)
+    path = output.world.spill_path(output.call, survey)
+    room = min(result.preview_room if result.host_cuts_it else PREVIEW_CHARS, config.truncate_max_chars)
+    if output.call.role == "file-read":
+        head = result.text[: room * 3 // 4].rpartition("\n")[0] or result.text  # A read cannot resume in mid-line.
+        last = result.first_line + head.count("\n")
+        replacement = Replacement("trim", "size", head)
+        notice = output.host.partial_view_notice
+        replacement.notice = notice.format(first=result.first_line, last=last, next=last + 1, path=path)
+    else:
+        replacement = Replacement("trim", "size", preview(survey, path, output.host.spill_hint, room))
+    replacement.spill_path = path
+    return replacement
+
+
+# The first rule whose replacement is shorter than the output wins.
+OUTPUT_RULES = (note_same_output, trim_oversized)
+
+# ---- Budgets
+
+BUDGET_WARNING_SHARE = 0.8
+
+
+def guard_budget(config: Config, meter: Meter) -> Finding | None:
+    """Halt a run that has spent a budget, and warn it once beforehand. The meter includes the call at hand."""
+    if 0 < config.budget_calls < meter.calls:
+        return budget_spent("calls", config.budget_calls)
+    if 0 < config.budget_tokens <= meter.tokens:
+        return budget_spent("tokens", config.budget_tokens)
+    budgets = (("calls", meter.calls, config.budget_calls), ("tokens", meter.tokens, config.budget_tokens))
+    for unit, spent, limit in budgets:
+        if limit and spent / limit >= BUDGET_WARNING_SHARE and unit not in meter.warned_of:
+            meter.warned_of.append(unit)
+            finding = Finding("budget", unit, "warn", f"This run has used {spent:,} of its {limit:,} {unit}.")
+            finding.advice = "Finish what matters most and report where you stand."
+            return finding
+    return None
+
+
+def budget_spent(unit: str, limit: int) -> Finding:
+    """Return the halt of a run that has spent a budget."""
+    finding = Finding("budget", unit, "halt", f"This run has spent its budget of {limit:,} {unit} (budget_{unit}).")
+    finding.advice = "A new prompt starts a new run."
+    return finding
+
+
+# ---- Runs and histories
+
+HISTORY_STEPS = 40
+WARNING_GAP = 5  # Calls until a second warning about one loop. Each later gap is twice as long.
+
+
+class Episode(Record):
+    """One loop: all the findings that share evidence."""
+
+    severity = 0
+    last_call = 0
+    quiet_until = 0
+    gap = WARNING_GAP
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Run(Record):
+    """What all agents of a session share, for the work that follows one prompt."""
+
+    nested = ("meter",)
+    prompt_print = ""
+    turn_id = ""
+    changes = 0  # It grows when any agent may have changed something.
+    contexts = 0  # It grows when any agent's context may have lost something.
+    has_looped = False
+    halt_reason = ""
+
+    def __init__(self, number: int = 0) -> None:
+        self.number = number
+        self.meter = Meter()
+        self.untold_halts: list[tuple[str, str]] = []  # A subagent's id, and why it was stopped.
+
+
+class History(Record):
+    """What is known of one agent: its recent steps, and each guard's memory."""
+
+    nested = ("steps", "shown", "thrash", "episode", "answers")
+    run_number = -1
+    changes = 0  # The run's counts, as this agent last saw them.
+    contexts = 0
+    calls = 0
+    messages = 0
+    episode: Episode | None = None
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.shown = Shown()
+        self.thrash = Thrash()
+        self.answers: dict[str, Decision] = {}  # For the latest message, in case the hook is registered twice.
+
+    def before(self, step: Step) -> list[Step]:
+        """Return the steps before one of them."""
+        return self.steps[: self.steps.index(step)]
+
+    def add_mark(self, mark: Mark, now: float) -> None:
+        """Note something that happened outside the agent's own calls."""
+        if self.steps and self.steps[-1].mark != mark:
+            step = Step()
+            step.mark = mark
+            step.time = round(now, 2)
+            self.steps.append(step)
+
+
+# ---- The policy: findings in, a decision out
+
+IGNORED_BLOCKS = 3
+
+
+def chars_saved(finding: Finding) -> int:
+    """Return what a finding kept out of the model's context, less its own words."""
+    if finding.action == "replace":
+        return finding.avoided_chars
+    if finding.action == "ask" or finding.is_for_person:
+        return 0
+    avoided = finding.avoided_chars if finding.stops() else 0
+    return avoided - len(finding.message())
+
+
+def counts_of(finding: Finding) -> dict[Count, int]:
+    """Return what a finding adds to the ledger."""
+    counts: dict[Count, int] = {"chars_saved": chars_saved(finding)}
+    if finding.action == "warn":
+        if finding.guard == "loop":
+            counts["loop_warnings"] = 1
+    elif finding.guard == "loop" and finding.rule != "same-error":  # That rule halts after calls that never ran.
+        counts["loops_blocked"] = 1
+    elif finding.guard == "dedup":
+        counts["reads_blocked"] = 1
+    elif finding.guard == "trim":
+        counts["outputs_trimmed"] = 1
+    return counts
+
+
+class Policy:
+    """Passes findings through the mode, the ladder and the rate limit, and into a decision."""
+
+    def __init__(self, config: Config, host: Host, run: Run, history: History, decision: Decision) -> None:
+        self.config = config
+        self.host = host
+        self.run = run
+        self.history = history
+        self.decision = decision
+
+    def decide(self, finding: Finding | None, step: Step) -> None:
+        """Settle what is done about a finding."""
+        if not finding:
+            return
+        finding.step_id = step.id
+        if finding.guard == "loop":
+            self.decide_loop(finding, step)
+        elif finding.guard == "budget" and finding.action == "halt":
+            self.decide_spent_budget(finding, step)
+        else:
+            self.soften(finding)
+            self.announce(finding)
+
+    def soften(self, finding: Finding) -> None:
+        """Make a block or a halt what the mode and the host allow."""
+        if self.config.mode == "warn" and finding.stops():
+            finding.action = "warn"
+        elif self.config.mode == "ask" and finding.action == "deny" and self.host.can_ask:
+            finding.action = "ask"
+
+    def announce(self, finding: Finding) -> None:
+        """Put a finding in the answer and in the ledger."""
+        self.decision.findings.append(finding)
+        self.decision.count(finding.guard, counts_of(finding))
+
+    def open_incident(self, name: str, finding: Finding, is_new: bool) -> None:
+        """Have a finding's evidence saved. A halt counts here, once, however many calls it stops."""
+        self.decision.incidents = [*self.decision.incidents, Incident(name, finding, is_new)]
+        if finding.action == "halt":
+            self.decision.count(finding.guard, {"halts": 1})
+
+    def decide_spent_budget(self, finding: Finding, step: Step) -> None:
+        """Stop every further call of the run, and record it once."""
+        self.soften(finding)
+        meter = self.run.meter
+        if finding.rule not in meter.spent_on:
+            meter.spent_on.append(finding.rule)
+            self.announce(finding)
+            self.open_incident(digest(f"{step.id}{step.time} budget"), finding, is_new=True)
+        elif finding.stops():
+            self.decision.findings.append(finding)
+            self.decision.is_repeat = True
+
+    def climb_ladder(self, finding: Finding, step: Step) -> None:
+        """Make a block a halt, in `halt` mode or when the agent has ignored the blocks before it."""
+        if self.config.mode == "halt":
+            finding.action = "halt"
+        elif (ignored := ignored_blocks(self.history.before(step), step)) >= IGNORED_BLOCKS:
+            finding.action = "halt"
+            finding.summary += f" {ignored} blocks were ignored."
+
+    def episode_of(self, finding: Finding, step: Step) -> Episode:
+        """Return the episode whose evidence a finding shares, or a new one."""
+        episode = self.history.episode
+        if not episode or finding.first_call > episode.last_call:
+            episode = self.history.episode = Episode(digest(f"{step.id}{step.time}"))
+        episode.last_call = step.number
+        return episode
+
+    def decide_loop(self, finding: Finding, step: Step) -> None:
+        """Give a loop's finding, unless it is only one more warning too soon."""
+        if finding.action == "deny":
+            self.climb_ladder(finding, step)
+        self.soften(finding)
+        episode = self.episode_of(finding, step)
+        if SEVERITY[finding.action] > episode.severity:
+            self.open_incident(episode.name, finding, is_new=not episode.severity)
+            episode.severity = SEVERITY[finding.action]
+        elif finding.action == "warn" and step.number < episode.quiet_until:
+            return
+        episode.quiet_until = step.number + episode.gap
+        if finding.action == "warn":
+            episode.gap *= 2
+        if not self.run.has_looped:
+            self.run.has_looped = True
+            self.decision.count("loop", {"runs_looped": 1})
+        self.announce(finding)
+
+
+# ---- The engine: events in, a decision out
+
+
+class Engine:
+    """Takes the events of one payload through the guards, and keeps the run and the agent's history up to date."""
+
+    def __init__(self, config: Config, host: Host, world: World, origin: Origin, run: Run, history: History) -> None:
+        self.config = config
+        self.host = host
+        self.world = world
+        self.origin = origin
+        self.run = run
+        self.history = history
+        self.decision = Decision()
+        self.policy = Policy(config, host, run, history, self.decision)
+
+    def judge(self, events: list[Event]) -> Decision:
+        """Return what follows from some events."""
+        self.catch_up()
+        for event in events:
+            if isinstance(event, CallStarting):
+                self.call_starting(event.call)
+            elif isinstance(event, CallFinished):
+                self.call_finished(event.call, event.result)
+            elif isinstance(event, MessageDelivered):
+                self.message_delivered(event.calls)
+            elif isinstance(event, Prompt):
+                self.prompted(event.text)
+            elif isinstance(event, Notification):
+                self.notified()
+            elif isinstance(event, Compacted):
+                self.compacted()
+            elif isinstance(event, SessionStarted):
+                self.session_started(event)
+            elif isinstance(event, SessionEnded):
+                self.session_ended()
+        return self.decision
+
+    def catch_up(self) -> None:
+        """Bring into this agent's history what has happened in the session since its last event."""
+        history = self.history
+        if history.run_number != self.run.number:
+            history.run_number = self.run.number
+            history.changes = self.run.changes
+            history.shown = Shown()
+            history.episode = None
+            self.mark("prompt")
+        if history.changes != self.run.changes:
+            history.changes = self.run.changes
+            self.mark("change")
+        if history.contexts != self.run.contexts:
+            history.contexts = self.run.contexts
+            history.shown = Shown()
+
+    def mark(self, mark: Mark) -> None:
+        """Note something that happened outside the agent's own calls."""
+        self.history.add_mark(mark, self.world.now)
+
+    def tell_others(self) -> None:
+        """Put a "change" mark in every other agent's history, at its next event."""
+        self.run.changes += 1
+        self.history.changes = self.run.changes
+
+    def tell_others_of(self, step: Step) -> None:
+        """Tell the other agents of a possible change, both as it starts and as it ends. A mere repeat is none."""
+        if step.may_have_changed_something() and (step.effect == "edit" or step.streak < 2):
+            self.tell_others()
+
+    def watches(self, step: Step) -> bool:
+        """Tell whether the loop guard covers a call."""
+        return step.role != "question" and not listed(step.tool, self.config.loop_exclude_tools)
+
+    def add_step(self, call: Call) -> Step:
+        """Add a call to the history."""
+        self.history.calls += 1
+        step = step_of(call)
+        step.id = digest(call.id or f"{self.world.now} {self.history.calls}")
+        step.number = self.history.calls
+        step.message = self.history.messages
+        step.time = round(self.world.now, 2)
+        self.history.steps.append(step)
+        return step
+
+    def known_step(self, call: Call, awaits: Callable[[Step], bool]) -> Step | None:
+        """Return a call's step. With no id, that is the oldest equal call which still awaits this event."""
+        if call.id:
+            known = digest(call.id)
+            return next((step for step in reversed(self.history.steps) if step.id == known), None)
+        fingerprint = call.fingerprint()
+        return next((step for step in self.history.steps if step.call_print == fingerprint and awaits(step)), None)
+
+    def drop_old_steps(self, message_size: int) -> None:
+        """Keep the history bounded."""
+        needed = max(self.config.loop_window, self.config.loop_threshold) + 10
+        del self.history.steps[: -max(HISTORY_STEPS, needed, message_size)]
+
+    def keep_answer(self, key: str) -> None:
+        """Remember this event's answer, if it had one."""
+        if self.decision.findings or self.decision.for_model or self.decision.for_person:
+            newest(self.history.answers, key, self.decision.answer(), HISTORY_STEPS)
+
+    def answer_again(self, key: str) -> None:
+        """Give an event that has come twice the same answer, and count nothing."""
+        self.decision = self.history.answers.get(key, Decision()).answer()
+        self.decision.is_repeat = True
+
+    # Before a call
+
+    def call_starting(self, call: Call) -> None:
+        """Block a spent budget, a loop or a redundant read."""
+        step = self.known_step(call, lambda step: False) or self.add_step(call)
+        if step.has_started:
+            self.answer_again(f"start {step.id}")
+            return
+        step.has_started = True
+        self.spend(step, calls=1)
+        if not self.decision.stop():
+            self.check_call(call, step)
+        if stop := self.decision.stop():
+            self.stop_call(step, stop)
+        if step.status != "blocked":
+            self.tell_others_of(step)
+        self.keep_answer(f"start {step.id}")
+        self.drop_old_steps(1)
+
+    def spend(self, step: Step, calls: int) -> None:
+        """Apply the budgets."""
+        self.run.meter.calls += calls
+        if self.config.budget_tokens:
+            self.world.count_tokens(self.run.meter)
+        self.policy.decide(guard_budget(self.config, self.run.meter), step)
+
+    def check_call(self, call: Call, step: Step) -> None:
+        """Apply the loop guard and the redundant-read guard to a call that has yet to run."""
+        steps = self.history.before(step)
+        view = self.look(call, step, steps) if call.role == "file-read" else None
+        trusts_unreported = self.host.reports_messages and (step.role == "shell" or step.effect == "read")
+        repetition = find_repetition(self.config, steps, step, trusts_unreported)
+        step.streak = repetition.streak
+        step.since = repetition.since
+        if invited := invitation(steps, step):
+            self.let_through(step, invited, steps)
+        elif self.watches(step) and (finding := guard_loop(self.config, step, repetition)):
+            self.policy.decide(finding, step)
+        elif not self.host.can_dedupe or not dedupes(self.config, call):
+            return
+        elif view:
+            self.policy.decide(guard_read(call, step, view, self.history.shown), step)
+        elif call.role == "fetch":
+            self.policy.decide(guard_fetch(step, self.history.shown), step)
+
+    def look(self, call: Call, step: Step, steps: list[Step]) -> FileView:
+        """Look at the file that a call will read, and note whether it has changed unseen."""
+        view = self.world.look(call)
+        step.file_stamp = view.stamp
+        step.lines = view.lines
+        last = next((earlier for earlier in reversed(steps) if earlier.path == step.path), step)
+        step.found_file_changed = last.file_stamp not in ("", view.stamp) and not step.waits
+        return view
+
+    def let_through(self, step: Step, invited: Step, steps: list[Step]) -> None:
+        """Pass a call that was asked for again, and take back the saving if it was for nothing."""
+        step.was_invited = True
+        was_needless = invited.stopped_by or invited in calls_since(steps, Step.may_have_changed_something)
+        if invited.refund_chars and was_needless:
+            self.decision.count("dedup", {"chars_saved": -invited.refund_chars})
+        invited.refund_chars = 0
+
+    def stop_call(self, step: Step, stop: Finding) -> None:
+        """Note that a call was blocked, or put to the person."""
+        step.stopped_by = stop.guard
+        step.invites_retry = stop.guard == "dedup"
+        if stop.action == "ask":
+            return
+        step.status = "blocked"
+        if stop.guard == "dedup":
+            step.refund_chars = stop.avoided_chars
+        if not self.host.reports_messages:
+            self.history.messages += 1  # No other event will come for this call.
+        self.note_halt()
+
+    def note_halt(self) -> None:
+        """Keep the reason for a halt, which a host may tell neither a subagent's parent nor a script."""
+        stop = self.decision.stop()
+        if not stop or stop.action != "halt":
+            return
+        self.run.halt_reason = stop.message()
+        if agent := self.origin.agent:
+            reason = f"overloop: subagent {one_line(agent, 40)} was stopped before it finished. {stop.summary}"
+            self.run.halt_reason = reason
+            self.run.untold_halts = [*self.run.untold_halts[-9:], (agent[:200], reason)]
+
+    # After a call
+
+    def call_finished(self, call: Call, result: Result) -> None:
+        """Record a result, and replace an output that the agent already has or that is too large."""
+        step = self.known_step(call, lambda step: step.status == "running") or self.add_step(call)
+        if result.saved_path:
+            survey_of(result, self.world)
+        self.settle(step, result)
+        if step.status == "ok" and result.can_be_replaced and self.host.can_replace:
+            self.replace_output(call, step, result)
+        if step.has_finished:
+            self.decision.tallies = ()
+            self.decision.is_repeat = True
+        step.has_finished = True
+        self.drop_old_steps(1)
+
+    def settle(self, step: Step, result: Result) -> None:
+        """Record a call's result from the first event that has it, which is before any replacement."""
+        if step.status != "running":
+            return
+        record_result(step, result)
+        if step.never_ran():
+            if step.stopped_by:
+                step.status = "blocked"
+            elif result.status == "declined":
+                self.mark("answer")
+            return
+        if result.can_be_replaced:
+            step.shown_chars = result.shown_chars
+        equals = [other for other in self.history.steps if other.call_print == step.call_print and other is not step]
+        step.is_fresh = all(other.result_print != step.result_print for other in equals)
+        if step.stopped_by or step.role == "question":  # A call that was put to the person, and ran, was approved.
+            step.stopped_by = None
+            self.mark("answer")
+        if step.effect == "edit" and result.status == "ok":
+            self.history.thrash = Thrash()
+        self.tell_others_of(step)
+
+    def replace_output(self, call: Call, step: Step, result: Result) -> None:
+        """Apply the output rules. Nothing is cut until the whole output is on disk."""
+        output = Output(call, step, result, self.history.shown, self.host, self.world)
+        offers = (rule(self.config, output) for rule in OUTPUT_RULES)
+        replacement = next((offer for offer in offers if offer and offer.chars() < result.shown_chars), None)
+        if not replacement:
+            return
+        if replacement.spill_path:
+            self.world.save_spill(replacement.spill_path, call, result)
+        if replacement.guard == "dedup":
+            step.invites_retry = True
+            step.refund_chars = self.history.shown.outputs[step.call_print].delivered_chars
+        finding = Finding(replacement.guard, replacement.rule, "replace", step.describe())
+        finding.avoided_chars = result.shown_chars - replacement.chars()
+        self.decision.replacement = replacement
+        self.policy.decide(finding, step)
+
+    # After a message
+
+    def message_delivered(self, calls: list[tuple[Call, Result]]) -> None:
+        """Record what the model was shown, then warn or halt."""
+        if not calls:
+            return
+        steps = [self.delivered_step(call, result) for call, result in calls]
+        if steps[0].was_delivered:
+            self.answer_again(f"message {steps[0].id}")
+            return
+        for step, (call, result) in zip(steps, calls):
+            step.was_delivered = True
+            self.settle(step, result)
+            self.deliver(call, step, result)
+        self.history.messages += 1
+        self.review(steps)
+        if any(step.status == "rejected" for step in steps):  # These had no event before they were turned down.
+            self.spend(steps[-1], calls=0)
+        self.note_halt()
+        if self.run.untold_halts:
+            self.relay_halts("\n".join(result.text for _, result in calls))
+        self.history.answers = {}
+        self.keep_answer(f"message {steps[0].id}")
+        self.drop_old_steps(len(calls))
+
+    def delivered_step(self, call: Call, result: Result) -> Step:
+        """Return the step of a call in a delivered message."""
+        if step := self.known_step(call, lambda step: not step.was_delivered and step.status != "blocked"):
+            return step
+        if result.status == "rejected":  # Any other call has been counted at its start, and since forgotten.
+            self.run.meter.calls += 1
+        return self.add_step(call)
+
+    def deliver(self, call: Call, step: Step, result: Result) -> None:
+        """Remember what has now reached the model, and charge what it reads back from a spill."""
+        if step.never_ran():
+            return
+        step.shown_chars = max(step.shown_chars, result.shown_chars)
+        if self.world.looks_into_spill(call):
+            self.decision.count("trim", {"chars_saved": -result.shown_chars})
+        if step.status != "ok":
+            self.history.shown.forget(call, step)
+        elif call.role == "file-read":
+            self.history.shown.remember_lines(call, step, result, self.world)
+            if self.watches(step):
+                self.policy.decide(guard_thrash(self.history.thrash, step), step)
+        elif self.host.can_dedupe and dedupes(self.config, call):
+            self.history.shown.remember_output(step, result)
+
+    def review(self, steps: list[Step]) -> None:
+        """Apply the rules that need results, and give at most one finding for a message."""
+        for step in reversed(steps):
+            if step.never_ran() or not self.watches(step):
+                continue
+            so_far = [*self.history.before(step), step]
+            if finding := guard_same_error(so_far) or guard_similar(self.config, so_far, self.world.likeness):
+                self.policy.decide(finding, step)
+                return
+
+    def relay_halts(self, results: str = "") -> None:
+        """Tell the main agent, or the agent whose results name the subagent, why a subagent was stopped."""
+        me = self.origin.agent
+        due = [halt for halt in self.run.untold_halts if not me or (halt[0] != me and halt[0] in results)]
+        self.run.untold_halts = [halt for halt in self.run.untold_halts if halt not in due]
+        for reason in dict.fromkeys(reason for _, reason in due):
+            self.decision.for_model.append(reason)
+            self.decision.for_person.append(reason)
+            self.decision.count("loop", {"chars_saved": -len(reason)})
+
+    # Between calls
+
+    def prompted(self, text: str) -> None:
+        """Start a run."""
+        prompt_print = digest(self.origin.turn_id + text)
+        if self.run.prompt_print == prompt_print and not self.run.meter.calls:
+            return  # The same event again.
+        self.relay_halts()
+        self.start_run(self.run.meter.counts_from)
+        self.run.prompt_print = prompt_print
+        self.run.turn_id = self.origin.turn_id
+        self.decision.count("run", {"runs": 1})
+
+    def notified(self) -> None:
+        """Note progress that does not start a run."""
+        self.mark("notification")
+        self.tell_others()
+        if self.origin.turn_id != self.run.turn_id:  # A new turn, so there may have been a rewind, which fires nothing.
+            self.run.turn_id = self.origin.turn_id
+            self.run.contexts += 1
+        self.relay_halts()
+
+    def start_run(self, counts_from: str) -> None:
+        """Begin a new run. Each agent's history learns of it at its next event."""
+        self.run.__dict__ = vars(Run(self.run.number + 1))
+        self.run.meter.counts_from = counts_from
+        if self.config.budget_tokens:
+            self.world.count_tokens(self.run.meter)
+
+    def compacted(self) -> None:
+        """Forget what has left the context."""
+        self.mark("compact")
+        self.history.shown = Shown()
+        self.history.thrash.compacted()
+
+    def session_started(self, event: SessionStarted) -> None:
+        """Begin afresh."""
+        self.start_run(self.world.timestamp() if event.copies_history else self.run.meter.counts_from)
+
+    def session_ended(self) -> None:
+        """Give the reason once more if the last run was halted."""
+        self.decision.parting_words = self.run.halt_reason
+        self.run.halt_reason = ""
+
+
+# ==== Part 2: Speaks
+
+# ---- Claude Code: its tools
+
+
+class Tool:
+    """What overloop knows of one of Claude Code's tools."""
+
+    def __init__(self, role: Role, effect: Effect, output: str = "", limit: int = 50000, caption: bool = False) -> None:
+        self.role = role
+        self.effect = effect
+        self.output_key = output  # Where its structured output has the text that can be replaced.
+        self.limit = limit  # Above this many characters Claude Code saves an output and shows only its start.
+        self.has_caption = caption  # Its `description` makes no difference to what it does.
+
+
+TOOLS = {
+    "Bash": Tool("shell", "act", output="stdout", limit=30000, caption=True),
+    "PowerShell": Tool("other", "act", caption=True),
+    "Read": Tool("file-read", "read", output="content", limit=MAX_BYTES),
+    "Grep": Tool("search", "read", output="content", limit=20000),
+    "Glob": Tool("search", "read", output="filenames"),
+    "LS": Tool("search", "read"),
+    "LSP": Tool("search", "read"),
+    "ToolSearch": Tool("search", "read"),
+    "WebSearch": Tool("remote", "read"),
+    "WebFetch": Tool("fetch", "read", output="result"),
+    "Edit": Tool("edit", "edit"),
+    "MultiEdit": Tool("edit", "edit"),
+    "Write": Tool("edit", "edit"),
+    "NotebookEdit": Tool("edit", "edit"),
+    "TodoWrite": Tool("other", "read"),
+    "TaskOutput": Tool("poll", "read"),
+    "BashOutput": Tool("poll", "read"),
+    "TaskList": Tool("poll", "read"),
+    "TaskGet": Tool("poll", "read"),
+    "ListAgents": Tool("poll", "read"),
+    "CronList": Tool("poll", "read"),
+    "Monitor": Tool("poll", "read", caption=True),
+    "ScheduleWakeup": Tool("poll", "read"),
+    "AskUserQuestion": Tool("question", "act"),
+    "ExitPlanMode": Tool("question", "act"),
+    "Agent": Tool("agent", "act", caption=True),
+    "Task": Tool("agent", "act", caption=True),
+}
+MCP_TOOL = Tool("remote", "act")
+UNKNOWN_TOOL = Tool("other", "act")
+GESTURES = {"click", "press", "type", "scroll", "swipe", "tap", "computer"}
+TARGET_KEYS = ("command", "pattern", "file_path", "url", "query")
+
+
+def tool_named(name: str) -> Tool:
+    """Return a tool's row."""
+    return MCP_TOOL if name.startswith("mcp__") else TOOLS.get(name, UNKNOWN_TOOL)
+
+
+def waits(call: Call) -> bool:
+    """Tell whether a call sleeps, polls or looks at a background task's output."""
+    target = (call.command or field(call.input, "file_path"))[:SHELL_CHARS].replace("\\", "/")
+    if call.role == "poll" or ("/tasks/" in target and ".output" in target):
+        return True
+    if call.tool.startswith("mcp__"):
+        words = words_of(f"{call.tool.rpartition('__')[2].replace('-', ' ')} {field(call.input, 'action')}")
+        return not (WAIT_WORDS | {"status"}).isdisjoint(words)
+    return shell_waits(call.command)
+
+
+def lines_asked_for(arguments: Json) -> tuple[int, int | None] | None:
+    """Return the first line of a Read and its limit, or nothing if it asks in a way that is not known here."""
+    if arguments.keys() - {"file_path", "offset", "limit"}:
+        return None
+    if any(type(arguments.get(key, 0)) is not int for key in ("offset", "limit")) or arguments.get("offset", 1) < 0:
+        return None
+    return max(arguments.get("offset", 1), 1), arguments.get("limit")
+
+
+def call_of(name: str, tool_input: Json, cwd: str) -> Call:
+    """Turn a use of one of Claude Code's tools into a call."""
+    tool = tool_named(name)
+    arguments = dict(tool_input)
+    if tool.has_caption:
+        arguments.pop("description", None)
+    if field(arguments, "file_path"):
+        arguments["file_path"] = os.path.normpath(os.path.join(cwd, arguments["file_path"]))
+    call = Call(name[:200], tool.role, arguments, cwd)
+    call.command = field(arguments, "command")
+    call.path = field(arguments, "file_path") or field(arguments, "notebook_path")
+    call.target = next(filter(None, (field(arguments, key) for key in TARGET_KEYS)), "")
+    call.effect = shell_effect(call.command) if tool.role == "shell" else tool.effect
+    call.waits = waits(call)
+    call.is_gesture = not GESTURES.isdisjoint(words_of(call.tool))
+    if tool.role == "file-read":
+        call.lines = lines_asked_for(arguments)
+        call.names_a_range = "offset" in arguments or "limit" in arguments
+    return call
+
+
+# ---- Claude Code: its results
+
+REJECTION = "<tool_use_error>"  # How it begins the result of a call that it found invalid.
+EXIT_CODE = "Exit code "
+# How it begins the result of a call that never ran. Tried only on a call that reported no result of its own.
+BY_THE_PERSON = ("The user doesn't want to", "[Request interrupted by user")
+REFUSALS = (
+    "overloop:",
+    "PreToolUse:",
+    "Claude requested permissions",
+    "Permission to use",
+    "Permission for this",
+    REJECTION + "Sibling tool call",
+    REJECTION + "Cancelled",
+)
+CUT_PREVIEW_CHARS = 2000  # What it shows of an output that it has cut,
+CUT_SHOWN_CHARS = 2200  # and the same with its wrapper.
+
+
+def text_of(response: Any) -> str:
+    """Return what a model sees of a string or a list of blocks, with a fingerprint for each image or the like."""
+    if isinstance(response, str):
+        return response
+    if not isinstance(response, list):
+        return dumps(response, sort=True)
+    return "\n".join(
+        field(block, "text") if field(block, "type") == "text" else seal(digest(dumps(block, sort=True)))
+        for block in response
+    )
+
+
+def has_image(response: Any) -> bool:
+    """Tell whether a list of blocks holds something other than text."""
+    return isinstance(response, list) and any(field(block, "type") != "text" for block in response)
+
+
+def output_of(name: str, response: Any) -> str | None:
+    """Return the text in a tool's structured output, or None for a shape that is not known here."""
+    tool = tool_named(name)
+    if tool is MCP_TOOL:
+        return text_of(response) if isinstance(response, (str, list)) else None
+    holder = field(response, "file", dict) if tool.role == "file-read" else response
+    if not tool.output_key or not isinstance(holder, dict) or holder.get("isImage"):
+        return None
+    if isinstance(text := holder.get(tool.output_key), str):
+        return text
+    return "\n".join(map(str, field(holder, "filenames", list))) if tool.role == "search" else None
+
+
+def with_output(name: str, response: Any, text: str) -> Any:
+    """Return a tool's output with other text in it. Claude Code ignores a replacement of any other shape."""
+    tool = tool_named(name)
+    if isinstance(response, str):
+        return text
+    if isinstance(response, list):
+        return [{"type": "text", "text": text}, *(block for block in response if field(block, "type") != "text")]
+    if tool.role == "file-read":
+        return {**response, "file": {**response["file"], "content": text, "numLines": text.count("\n") + 1}}
+    # While the persisted path is there, Claude Code wraps the replacement and cuts it again.
+    response = {key: value for key, value in response.items() if not key.startswith("persistedOutput")}
+    if isinstance(response.get(tool.output_key), str):
+        return {**response, tool.output_key: text}
+    return {**response, "filenames": text.split("\n")}
+
+
+def result_of_success(name: str, response: Any) -> Result | None:
+    """Read the structured output of a call that succeeded."""
+    if (text := output_of(name, response)) is None:
+        return None
+    tool = tool_named(name)
+    result = Result("ok", text)
+    result.aside = field(response, "stderr")
+    result.can_be_replaced = True
+    result.has_image = has_image(response)
+    result.first_line = field(field(response, "file", dict), "startLine", int) or 1
+    if tool.role == "shell":
+        result.saved_path = field(response, "persistedOutputPath")
+        result.saved_size = field(response, "persistedOutputSize", int)
+    if result.saved_path or len(text) > tool.limit:
+        result.host_cuts_it = True
+        result.preview_room = CUT_PREVIEW_CHARS
+        result.shown_chars = CUT_SHOWN_CHARS
+    return result
+
+
+def result_of_failure(text: str) -> Result:
+    """Read the text of a call that failed."""
+    result = Result("failed", text)
+    result.is_silent = text.startswith(EXIT_CODE) and "\n" not in text.strip()
+    return result
+
+
+def delivered_count(text: str) -> int:
+    """Count the numbered lines that a Read's result showed to the model."""
+    if not text.lstrip()[:1].isdigit():
+        return 0
+    lines = text.partition("\n<system-reminder>")[0].split("\n")
+    while lines and not lines[-1][:12].replace("→", "\t").partition("\t")[0].strip().isdigit():
+        lines.pop()
+    return len(lines)
+
+
+def result_as_delivered(name: str, response: Any) -> Result:
+    """Read what the model was shown. PostToolBatch has no error flag, so the wording decides."""
+    text = text_of(response)
+    if text.startswith(BY_THE_PERSON):
+        return Result("declined", text)
+    if text.startswith(EXIT_CODE):
+        return result_of_failure(text)
+    if text.startswith(REFUSALS) or (name == "Bash" and " approval" in text):  # That is worded in many ways.
+        return Result("refused", text)
+    if text.startswith(REJECTION):
+        result = Result("rejected", text.removeprefix(REJECTION).replace("</tool_use_error>", ""))
+        result.shown_chars = len(text)
+        return result
+    result = Result("ok", text)
+    result.has_image = has_image(response)
+    if tool_named(name).role == "file-read":
+        result.lines_delivered = delivered_count(text)
+    return result
+
+
+# ---- Claude Code: its events and answers
+
+EVENTS = {
+    "PreToolUse": "",
+    "PostToolUse": "^(Bash|Read|Grep|Glob|WebFetch|mcp__.*)$",  # The tools whose output can be replaced.
+    "PostToolUseFailure": "",
+    "PostToolBatch": "",
+    "UserPromptSubmit": "",
+    "SessionStart": "",
+    "SessionEnd": "",
+}
+# `python missing.py` exits 2, which would block every tool. This exits 0 when the files are gone.
+BOOT = """import sys
+try:sys.path.insert(0,sys.argv[1]);from {} import hook
+except Exception:sys.exit()
+hook(sys.argv[1])"""
+# Every text of BOOT that has been released. 0.1.0's entries have no other mark, so never take one out.
+RELEASED_BOOTS = (
+    "import sys\ntry:sys.path.insert(0,sys.argv[1]);from {} import hook\n"
+    "except Exception:sys.exit()\nhook(sys.argv[1])",
+)
+# Python accepts any name after -X. It marks an entry as overloop's, and is what /hooks shows of it.
+ENTRY_MARKS = {"overloop": "overloop", "overloop_semantic": "overloop-model"}
+USAGE_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def settings_path(project: str | None) -> str:
+    """Return the user's settings file, or the local one of the repository that holds a folder."""
+    if project is None:
+        folder = os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+        return os.path.abspath(os.path.join(folder, "settings.json"))
+    start = folder = os.path.abspath(project)
+    while not os.path.exists(os.path.join(folder, ".git")):
+        if folder == os.path.dirname(folder):
+            return os.path.join(start, ".claude", "settings.local.json")
+        folder = os.path.dirname(folder)
+    return os.path.join(folder, ".claude", "settings.local.json")
+
+
+def hook_entry_for(python: str, lib: str) -> Json:
+    """Return the entry that starts the hook: no shell, no site packages, cached bytecode."""
+    arguments = ["-X", ENTRY_MARKS["overloop"], "-I", "-S", "-c", BOOT.format("overloop"), lib]
+    return {"type": "command", "command": python, "args": arguments, "timeout": 30}
+
+
+def model_entry_for(python: str, lib: str) -> Json:
+    """Return the entry that starts the embedding model's hook, off the blocking path."""
+    arguments = ["-X", ENTRY_MARKS["overloop_semantic"], "-I", "-c", BOOT.format("overloop_semantic"), lib]
+    return {"type": "command", "command": python, "args": arguments, "async": True}
+
+
+def module_of(entry: Any) -> str:
+    """Name the module of overloop's that an entry starts. For the user's own entries that is none."""
+    arguments = field(entry, "args", list)
+    for module, mark in ENTRY_MARKS.items():
+        if arguments[:2] == ["-X", mark] or any(boot.format(module) in arguments[:-1] for boot in RELEASED_BOOTS):
+            return module
+    return ""
+
+
+class ClaudeCode(Host):
+    """The adapter for Claude Code."""
+
+    name = "claude"
+    title = "Claude Code"
+    spill_hint = "search it, or Read a range"
+    partial_view_notice = (
+        "overloop: you were shown only lines {first}-{last} of this file. Do not Write the file from this view: "
+        "the rest would be lost. Read on with offset={next}; a copy is in {path}"
+    )
+
+    def origin(self, payload: Json) -> Origin:
+        if not field(payload, "hook_event_name") or not field(payload, "session_id"):
+            raise OverloopError("unreadable event: it needs a hook_event_name and a session_id")
+        origin = Origin(payload["session_id"])
+        origin.agent = field(payload, "agent_id")
+        origin.project = os.environ.get("CLAUDE_PROJECT_DIR") or field(payload, "cwd")
+        origin.transcript = field(payload, "transcript_path")
+        origin.turn_id = field(payload, "prompt_id")
+        return origin
+
+    def call(self, use: Json, payload: Json) -> Call:
+        """Return the call in a tool event, or in one item of a batch."""
+        call = call_of(field(use, "tool_name"), field(use, "tool_input", dict), field(payload, "cwd"))
+        call.id = field(use, "tool_use_id")
+        return call
+
+    def read(self, payload: Json) -> list[Event]:
+        name = payload["hook_event_name"]
+        if name == "PreToolUse":
+            return [CallStarting(self.call(payload, payload))]
+        if name == "PostToolUse":
+            result = result_of_success(field(payload, "tool_name"), payload.get("tool_response"))
+            return [CallFinished(self.call(payload, payload), result)] if result else []
+        if name == "PostToolUseFailure":
+            error = field(payload, "error")
+            failure = Result("refused", error) if payload.get("is_interrupt") else result_of_failure(error)
+            return [CallFinished(self.call(payload, payload), failure)]
+        if name == "PostToolBatch":
+            return [self.read_batch(payload)]
+        if name == "UserPromptSubmit":
+            text = field(payload, "prompt")
+            return [Notification() if text.lstrip().startswith("<task-notification>") else Prompt(text)]
+        if name == "SessionStart":
+            source = field(payload, "source")
+            return [Compacted() if source == "compact" else SessionStarted(copies_history=source == "fork")]
+        return [SessionEnded()] if name == "SessionEnd" else []
+
+    def read_batch(self, payload: Json) -> MessageDelivered:
+        """Read the one event that sees every call."""
+        calls = []
+        for use in field(payload, "tool_calls", list):
+            if isinstance(use, dict):
+                call = self.call(use, payload)
+                calls.append((call, result_as_delivered(call.tool, use.get("tool_response"))))
+        return MessageDelivered(calls)
+
+    def answer(self, payload: Json, decision: Decision) -> Json:
+        """Return the JSON of a reply. There is no way to say `allow`, which would skip the permission check."""
+        name = payload["hook_event_name"]
+        answer: Json = {}
+        specific: Json = {}
+        warnings = [finding for finding in decision.findings if finding.action == "warn"]
+        for_model = [finding.message() for finding in warnings if not finding.is_for_person]
+        for_person = [finding.message() for finding in warnings if finding.is_for_person]
+        if replacement := decision.replacement:
+            output = with_output(payload["tool_name"], payload["tool_response"], replacement.text)
+            specific["updatedToolOutput"] = output
+            for_model.append(replacement.notice)
+        stop = decision.stop()
+        if stop and name == "PreToolUse":
+            specific["permissionDecision"] = "ask" if stop.action == "ask" else "deny"
+            specific["permissionDecisionReason"] = stop.message()
+        if stop and stop.action == "halt":
+            answer["continue"] = False
+            answer["stopReason"] = stop.message()
+            for_person.append(stop.message())
+        if context := "\n".join(filter(None, for_model + decision.for_model)):
+            specific["additionalContext"] = context
+        if shown := "\n".join(for_person + decision.for_person):
+            answer["systemMessage"] = shown
+        if specific:
+            answer["hookSpecificOutput"] = {"hookEventName": name, **specific}
+        return answer
+
+    def reply(self, payload: Json, decision: Decision) -> Reply:
+        reply = Reply()
+        if decision.parting_words and os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk"):
+            # Plain `claude -p` prints nothing for a halted turn. The stderr of a failed SessionEnd hook it does print.
+            reply.stderr = "\n" + decision.parting_words
+            reply.exit_code = 1
+        elif answer := self.answer(payload, decision):
+            reply.stdout = dumps(answer)
+        return reply
+
+    def registration(self, python: str, lib: str, project: str | None) -> Registration:
+        registration = Registration(settings_path(project))
+        registration.entries = [(event, matcher, hook_entry_for(python, lib)) for event, matcher in EVENTS.items()]
+        return registration
+
+    def transcripts(self, origin: Origin) -> list[str]:
+        subagents = os.path.join(origin.transcript.removesuffix(".jsonl"), "subagents")
+        walk = os.walk(subagents) if os.path.isdir(subagents) else ()
+        paths = [origin.transcript, *(os.path.join(folder, name) for folder, _, names in walk for name in names)]
+        return [path for path in paths if path.endswith(".jsonl")]
+
+    def usage(self, row: Json) -> Usage | None:
+        if field(row, "type") != "assistant":
+            return None
+        message = field(row, "message", dict)
+        tokens = field(message, "usage", dict)
+        context = sum(field(tokens, key, int) for key in USAGE_KEYS)
+        usage = Usage(field(message, "id") or field(row, "uuid"), context, field(tokens, "output_tokens", int))
+        usage.timestamp = field(row, "timestamp")
+        usage.model = field(message, "model")
+        return usage
+
+
+# ---- List prices
+
+
+class Price:
+    """A model's list prices, in dollars for a million tokens of each kind."""
+
+    fast = 1.0  # What fast mode multiplies every rate by.
+    long_prompt, long = 0, 1.0  # A prompt of more tokens than the first multiplies every rate by the second.
+
+    def __init__(self, input: float, output: float, cache_read: float, **others: float) -> None:
+        self.input = input
+        self.output = output
+        self.cache_read = cache_read
+        self.cache_write = input * 1.25
+        self.cache_write_1h = input * 2
+        vars(self).update(others)
+
+
+# What Claude Code 2.1.358 charges in its own `total_cost_usd`; tests/test_prices.py holds every row to that.
+# model: (input, output, cache read, what else differs)
+PRICES: dict[str, tuple[float, float, float, dict[str, float]]] = {
+    "3-5-haiku": (0.8, 4, 0.08, {}),
+    "haiku-4-5": (1, 5, 0.1, {}),
+    "haiku-5-5": (0.1, 0.5, 0.01, {"long_prompt": 100_000, "long": 5}),
+    "3-5-sonnet 3-7-sonnet sonnet-4 sonnet-4-5 sonnet-4-6": (3, 15, 0.3, {}),
+    "sonnet-5": (2, 10, 0.2, {}),
+    "sonnet-5-5 sonnet-5-6": (2, 10, 0.1, {}),
+    "opus-4 opus-4-1": (15, 75, 1.5, {}),
+    "opus-4-5": (5, 25, 0.5, {}),
+    "opus-4-6 opus-4-7": (5, 25, 0.5, {"fast": 6}),
+    "opus-4-8 opus-5": (5, 25, 0.5, {"fast": 2}),
+    "opus-5-5 opus-5-6": (4, 20, 0.2, {"fast": 2}),
+    "fable-5 mythos-5": (10, 50, 1, {}),
+    "fable-5-1 mythos-5-1": (10, 50, 0.25, {}),
+    "fable-5-2 mythos-5-2": (8, 40, 0.2, {"fast": 2}),
+}
+
+
+def plain_model(model: str) -> str:
+    """Return `opus-4-6` for `us.anthropic.claude-opus-4-6-v1`, and nothing for a model that is not Claude."""
+    name = model.lower().partition("claude-")[2]
+    for mark in "[@:":
+        name = name.partition(mark)[0]
+    words = name.replace(".", "-").split("-")
+    while words and (words[-1] in ("0", "v1", "v2", "latest") or (len(words[-1]) == 8 and words[-1].isdigit())):
+        words.pop()
+    return "-".join(words)
+
+
+def price_of(model: str, extra: dict[str, dict[str, float]]) -> Price | None:
+    """Return a model's prices, from the config or the table. A model that neither names exactly has none."""
+    plain = plain_model(model)
+    for name, rates in extra.items():
+        if name == model or (plain and plain_model(name) == plain):
+            return Price(**{"cache_read": rates["input"] / 10, **rates})
+    for names, (input, output, cache_read, others) in PRICES.items():
+        if plain in names.split():
+            return Price(input, output, cache_read, **others)
+    return None
+
+
+# ==== Part 3: Touches
 
 # ---- Files
 
@@ -262,6 +2735,15 @@ def parse_object(text: str, path: str) -> Json:
     return value
 
 
+def parse_row(line: bytes) -> Json:
+    """Parse one line of a file of JSON objects. Anything unreadable is empty."""
+    try:
+        row = loads(line.decode("utf-8", "replace").removeprefix("\ufeff").strip())
+    except (ValueError, RecursionError):
+        return {}
+    return row if isinstance(row, dict) else {}
+
+
 def log_error(message: str) -> None:
     """Add a line to the bounded error log. This is the last resort, so it cannot fail."""
     try:
@@ -340,9 +2822,11 @@ OPTIONS: dict[str, tuple[Any, Any]] = {
     "budget_calls": (0, (0, 10**12)),
     "budget_tokens": (0, (0, 10**12)),
     "notify_command": ([], None),
+    "prices": ({}, None),
     "spill_max_days": (7.0, (0, 10**6)),
     "spill_max_mb": (500.0, (0, 10**9)),
 }
+RATES = {"input", "output", "cache_read", "cache_write", "cache_write_1h"}
 SHORT_VARIABLES = {"OVERLOOP_DEDUP": "dedup_enabled", "OVERLOOP_TRUNCATE": "truncate_enabled"}
 YES, NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off", "none")
 
@@ -351,6 +2835,8 @@ def parse_option(key: str, value: Any) -> Any:
     """Return an option's value from JSON or from text, or raise ValueError with what it must be."""
     default, allowed = OPTIONS[key]
     word = str(value).strip().lower()
+    if isinstance(default, dict):
+        return parse_prices(value)
     if isinstance(default, list):
         return [] if word in NO else parse_list(value, commas=key != "notify_command")
     if isinstance(default, bool):
@@ -372,6 +2858,20 @@ def parse_option(key: str, value: Any) -> Any:
     except ValueError:
         pass
     raise ValueError(f"a {'whole ' * isinstance(default, int)}number from {allowed[0]} to {allowed[1]:,}")
+
+
+def parse_prices(value: Any) -> Json:
+    """Return prices by model, from an object or from JSON text."""
+
+    def is_price(rates: Any) -> bool:
+        if not isinstance(rates, dict) or not {"input", "output"} <= rates.keys() <= RATES:
+            return False
+        return all(type(rate) in (int, float) and 0 <= rate < 1e9 for rate in rates.values())
+
+    prices = parse_row(encode(value)) or value if isinstance(value, str) else value
+    if not isinstance(prices, dict) or not all(map(is_price, prices.values())):
+        raise ValueError('dollars for a million tokens, such as {"my-model": {"input": 3, "output": 15}}')
+    return prices
 
 
 def parse_list(value: Any, commas: bool) -> list[str]:
@@ -418,7 +2918,7 @@ def load_config() -> tuple[Config, list[str]]:
                 problems.append(f"{name} must be {error}, not {dumps(value)[:60]}; using {dumps(config[key])}")
         elif (key, str(value)) != ("version", str(FORMAT)):
             problems.append(f"config.json has the unknown key {key[:60]!r}; the nearest is {nearest(key, OPTIONS)!r}")
-    return config, problems
+    return Config(config), problems
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -430,1345 +2930,10 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return max(choices, key=lambda choice: len(pairs(word) & pairs(choice)) / len(pairs(word) | pairs(choice)))
 
 
-def listed(tool: str, patterns: list[str]) -> bool:
-    """Tell whether a tool is in a list of names and globs."""
-    if any(sign in pattern.rstrip("*") for pattern in patterns for sign in "*?["):
-        from fnmatch import fnmatchcase
+# ---- The machine: files, spills and transcripts
 
-        return any(fnmatchcase(tool, pattern) for pattern in patterns)
-    return any(tool.startswith(p.rstrip("*")) if p.endswith("*") else tool == p for p in patterns)
-
-
-# ---- Calls: what a step does
-
-EDIT_TOOLS = {"Edit", "MultiEdit", "Write", "NotebookEdit"}
-READ_TOOLS = {"Read", "Grep", "Glob", "LS", "LSP", "WebFetch", "WebSearch", "ToolSearch", "TodoWrite"}
-POLL_TOOLS = {"TaskOutput", "BashOutput", "TaskList", "TaskGet", "ListAgents", "CronList", "Monitor", "ScheduleWakeup"}
-ANSWER_TOOLS = {"AskUserQuestion", "ExitPlanMode"}
-DESCRIBED_TOOLS = {"Bash", "PowerShell", "Agent", "Task", "Monitor"}  # Their `description` is only a caption.
-WAIT_WORDS = {"sleep", "wait", "watch", "poll", "start-sleep"}
-
-# Taking an action for a read would hide progress and could cause a wrong block, so anything not here is an action.
-NO_OPS = {"true", "false", ":", "echo", "printf", "sleep", "wait"}
-VIEWERS = {"cat", "head", "tail", "nl", "sed", "diff", "jq", "git diff", "git show", "git blame"}
-READERS = NO_OPS | VIEWERS | {
-    "cd", "pwd", "ls", "find", "grep", "egrep", "rg", "wc", "sort", "cut", "tr", "stat", "file", "which",
-    "du", "df", "ps", "date", "test", "[", "git status", "git log", "git grep", "git ls-files", "git rev-parse",
-}
-WRITING_FLAGS = {"find": ("-delete", "-exec", "-ok", "-fprint", "-fls"), "git": ("--output",), "rg": ("--pre",)}
-SHELL_CHARS = 4000  # A longer command is a script, and is not looked into.
-PUNCTUATION = str.maketrans(dict.fromkeys("!\"#$%&'()*+,./:;<=>?@[\\]^_`{|}~", " "))
-INPUT_CHARS = 400
-SEAL = "[…"
-
-
-def split_shell(command: str) -> list[list[str]]:
-    """Split a shell line roughly into commands, each a list of words whose first is the separator before it."""
-    for harmless in ("2>&1", ">&2", "2>/dev/null", "2> /dev/null", "&>/dev/null", ">/dev/null", "> /dev/null", "\\\n"):
-        command = command.replace(harmless, " ")
-    commands, quote, escaped, comment = [[";", ""]], "", False, False
-    for char in command.replace("||", ";"):
-        words = commands[-1]
-        comment = char != "\n" and (comment or (char == "#" and not quote and not words[-1]))
-        if comment:
-            continue
-        if escaped or (char == "\\" and quote != "'"):
-            words[-1], escaped = words[-1] + char, not escaped
-        elif char in "'\"" and quote in ("", char):
-            quote = "" if quote else char
-        elif quote or char not in ";&|\n()> \t":
-            words[-1] += char
-        elif char in " \t":
-            words.append("")
-        else:
-            commands.append([char, ""])
-    commands = [[word for word in words if word] for words in commands]
-    return [words for words in commands if len(words) > 1 or words[0] == ">"]
-
-
-def program(words: list[str]) -> str:
-    """Name the program of one command from `split_shell`, with git's subcommand."""
-    rest = [word for word in words[1:] if word not in ("do", "then", "--no-pager") and "PAGER=" not in word]
-    while rest[:2] in (["git", "-C"], ["git", "-c"]):
-        del rest[1:3]
-    return " ".join(rest[:2] if rest[:1] == ["git"] else rest[:1])
-
-
-def only_reads(words: list[str]) -> bool:
-    """Tell whether one command from `split_shell` is known to change nothing."""
-    name = program(words)
-    if words[0] == ">" or name not in READERS or (name == "sort" and any(w[0] == "-" and "o" in w for w in words)):
-        return False
-    if name == "sed":  # A sed script can write files, so only the plain `sed -n 1,5p FILE` is known.
-        script = words[3] if len(words) > 3 and words[2] == "-n" else ""
-        return bool(script) and not script.strip("0123456789,;$p ") and not any(w[0] == "-" for w in words[4:])
-    return not any(word.startswith(WRITING_FLAGS.get(name.split()[0], ())) for word in words)
-
-
-def shell_kind(command: str) -> str:
-    """Classify a shell command as "noop", "read" or "act"."""
-    if len(command) > SHELL_CHARS or any(sign in command for sign in ("$(", "`", "<<")):
-        return "act"
-    commands = split_shell(command)
-    names = {program(words) for words in commands}
-    if names == {"cd"} or not all(map(only_reads, commands)):
-        return "act"
-    return "noop" if names <= NO_OPS and "$" not in command and "*" not in command else "read"
-
-
-def kind_of(tool: str, tool_input: Json) -> str:
-    """Classify a call as "edit", "act", "read" or "noop". Edits and actions can be progress."""
-    if tool == "Bash":
-        return shell_kind(field(tool_input, "command"))
-    return "edit" if tool in EDIT_TOOLS else "read" if tool in READ_TOOLS | POLL_TOOLS else "act"
-
-
-def words_of(text: str) -> list[str]:
-    """Split text into lower-case words."""
-    return text.lower().translate(PUNCTUATION).split()
-
-
-def is_waiting(tool: str, tool_input: Json) -> bool:
-    """Tell whether a call sleeps, polls or looks at a background task's output."""
-    target = (field(tool_input, "command") or field(tool_input, "file_path"))[:SHELL_CHARS].replace("\\", "/")
-    if tool in POLL_TOOLS or ("/tasks/" in target and ".output" in target):
-        return True
-    if tool.startswith("mcp__"):
-        words = words_of(f"{tool.rpartition('__')[2].replace('-', ' ')} {field(tool_input, 'action')}")
-        return not (WAIT_WORDS | {"status"}).isdisjoint(words)
-    return "command" in tool_input and any(word.lstrip("-") in WAIT_WORDS for word in words_of(target))
-
-
-def seal(fingerprint: str) -> str:
-    """Mark a cut, so that shortened texts are equal only where the whole ones were. Letters survive masking."""
-    return f"{SEAL}{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
-
-
-def shorten(value: Any) -> Any:
-    """Return a bounded copy of a value from a call's input, to quote and to keep. Fingerprints use the original."""
-    text = value if isinstance(value, str) else dumps(value, sort=True)
-    return value if len(text) <= INPUT_CHARS else f"{text[: INPUT_CHARS - 120]} {seal(digest(text))} {text[-80:]}"
-
-
-def new_step(call: Json, cwd: str, now: float) -> Step:
-    """Turn a call into a step. Its `status` stays empty until the result is known."""
-    tool, tool_input = field(call, "tool_name")[:200], dict(field(call, "tool_input", dict))
-    if tool in DESCRIBED_TOOLS:
-        tool_input.pop("description", None)
-    path = field(tool_input, "file_path") or field(tool_input, "notebook_path")
-    if path and "file_path" in tool_input:
-        path = tool_input["file_path"] = os.path.normpath(os.path.join(cwd, path))
-    kept = {key[:40]: shorten(value) for key, value in list(tool_input.items())[:12]}
-    return {
-        "id": digest(field(call, "tool_use_id") or str(now)),
-        "call": digest(dumps([tool, cwd, tool_input], sort=True)),
-        "tool": tool,
-        "input": kept if len(kept) == len(tool_input) else {"input": shorten(tool_input)},
-        "cwd": shorten(cwd),
-        "path": shorten(path),
-        "kind": kind_of(tool, tool_input),
-        "waits": is_waiting(tool, tool_input),
-        "time": round(now, 2),
-        "status": "",
-    }
-
-
-def caption(tool_input: Json) -> str:
-    """Return the part of an input by which a person would know the call."""
-    for key in ("command", "pattern", "file_path", "url", "query"):
-        if field(tool_input, key):
-            return one_line(tool_input[key], 120)
-    return one_line(dumps(tool_input), 120)
-
-
-def describe(step: Step) -> str:
-    """Name a call for a message."""
-    return f"{one_line(step['tool'], 60)} `{caption(step['input'])}`"
-
-
-# ---- Results: what a step got
-
-# Most telling first. Lines with these, in any case, are the ones that a preview keeps and a message quotes.
-ERROR_MARKS = ("error:", "fatal", "panic", "exception", "failed", "error", "fail", "not found", "no such", "denied")
-EXCERPT_CHARS = 800
-REJECTION = "<tool_use_error>"  # How the client begins the result of a call that it found invalid.
-
-# How the client begins the result of a call that never ran. Tried only on a call that reported no result of its own.
-BY_THE_PERSON = ("The user doesn't want to", "[Request interrupted by user")
-REFUSALS = (*BY_THE_PERSON, "overloop:", "PreToolUse:", "Claude requested permissions", "Permission to use",
-            "Permission for this", REJECTION + "Sibling tool call", REJECTION + "Cancelled")
-
-TIME_UNITS = {"ns", "us", "µs", "ms", "s", "sec", "secs", "second", "seconds", "m", "min", "minutes", "h", "ms/step"}
-ID_LABELS = {"pid", "goroutine", "request-id", "request_id", "seed"}
-TEMPORARY_NAMES = ("tmp", "pip-", "pytest-", "go-build")
-MASKED = "#"
-BREAKS = str.maketrans({char: f"\0{char}\0" for char in " \t\n\x1b\"'()[]{}<>,;=|@#/\\"})
-NO_DIGITS = str.maketrans("", "", "0123456789")
-DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)
-
-
-def is_volatile(word: str, before: str, after: str) -> bool:
-    """Tell whether a word is a time, duration, rate, address or generated id, given the words around it."""
-    shape = word.translate(DIGITS_AS_ZERO).strip(".:").lower()
-    if "0" not in shape:
-        return False
-    unit, bare = shape.lstrip("0.~+") or after.lower().rstrip(".,;)]"), shape.rpartition("_")[2].replace("-", "")
-    is_time = shape == "00:00" or any(form in shape for form in ("0:00:00", "00-00-00"))
-    is_duration = shape[0] in "0~+" and (unit in TIME_UNITS or not shape.strip("0.hms") and shape[-1] == "s")
-    is_rate = shape[0] == "0" and after.rstrip(".,;)]").endswith("/s")
-    is_address = word.lower().startswith("0x") or shape.startswith(("localhost:00000", "000.0.0.0:00000"))
-    is_id = len(bare) >= (8 if bare.strip("0") else 10) and not bare.strip("0abcdef")
-    return is_time or is_duration or is_rate or is_address or is_id or before.lower().rstrip(":") in ID_LABELS
-
-
-def mask_line(line: str) -> str:
-    """Replace by # what differs between two runs of one failure. Counts and percentages stay."""
-    pieces = line.rstrip("\r").rpartition("\r")[2].translate(BREAKS).split("\0")  # A progress bar's last state.
-    before, in_temp = "", False
-    for index, word in enumerate(pieces):
-        if len(word) > 1 or word.isdigit():
-            after = "".join(pieces[index + 1 : index + 6]).split() or [""]
-            temporary = in_temp and (word.startswith(TEMPORARY_NAMES) or word[-6:].isdigit())
-            milliseconds = len(word) == 3 and pieces[index - 2 : index] == [MASKED, ","]
-            if temporary or milliseconds or is_volatile(word, before, after[0]):
-                pieces[index] = MASKED
-            before, in_temp = word, in_temp or word in ("tmp", "Temp", "folders")
-    return "".join(pieces)
-
-
-def mask(text: str) -> str:
-    """Mask a failure. The client shows about 10,000 characters of one; past twice that, the middle stays as it is."""
-    if len(text) > 20000:
-        return mask(text[:10000]) + text[10000:-10000] + mask(text[-10000:])
-    return "\n".join(map(mask_line, text.split("\n")))
-
-
-def error_lines(text: str) -> list[str]:
-    """Return the last two lines that report an error, of the most telling kind that the text has."""
-    end = text[-20000:]
-    lowered = end.lower()
-    for mark in ERROR_MARKS:
-        if mark in lowered:
-            return [line.strip()[:140] for line in end.splitlines() if mark in line.lower()][-2:]
-    return []
-
-
-def is_rejected(step: Step) -> bool:
-    """Tell whether a call was turned down as it stood, and so did nothing. An edit is all or nothing."""
-    return bool(step["status"] == "rejected" or (step["status"] == "failed" and step["kind"] == "edit"))
-
-
-def key_line(step: Step) -> str:
-    """Return the line of a result that says the most."""
-    text = step["text"].replace(REJECTION, "").replace("</tool_use_error>", "").strip()
-    lines = text.splitlines()[:1] if is_rejected(step) else error_lines(text) or text.splitlines()
-    return one_line(lines[-1], 160) if lines else ""
-
-
-def text_of(response: Any) -> str:
-    """Return what a model sees of a string or a list of blocks, with a fingerprint for each image or the like."""
-    if not isinstance(response, list):
-        return response if isinstance(response, str) else dumps(response, sort=True)
-    return "\n".join(
-        field(block, "text") if field(block, "type") == "text" else seal(digest(dumps(block, sort=True)))
-        for block in response
-    )
-
-
-def outcome(text: str, failed: bool = False) -> Json:
-    """Return what a step keeps of its result: a fingerprint, and an excerpt that is enough to replay it."""
-    compared = mask(text) if failed else text
-    result, excerpt = digest(compared), text
-    if len(text) > EXCERPT_CHARS:
-        excerpt = "\n".join([compared[:160], seal(result), *error_lines(compared), "…", compared[-300:]])
-    return {"status": "failed" if failed else "ok", "result": result, "size": len(text), "text": excerpt}
-
-
-def batch_outcome(tool: str, text: str) -> Json:
-    """Return the outcome of a call that only PostToolBatch reports. That event has no error flag."""
-    unapproved = tool == "Bash" and " approval" in text and not text.startswith("Exit code ")  # Worded in many ways.
-    if unapproved or text.startswith(REFUSALS):
-        return {**outcome(text), "status": "refused"}
-    if text.startswith(REJECTION):
-        return {**outcome(text, failed=True), "status": "rejected"}
-    return outcome(text, failed=text.startswith("Exit code "))
-
-
-# ---- Verdicts
-
-LEADS = {"deny": "blocked. ", "halt": "the turn was ended. "}
-
-
-def entry(guard: str, rule: str, **more: Any) -> Verdict:
-    """Build a verdict that decides nothing: it only passes on a message or corrects the counts."""
-    return {"guard": guard, "rule": rule, "action": "", "message": "", **more}
-
-
-def worded(found: Verdict, action: str) -> Verdict:
-    """Return a verdict with an action and the message that goes with it. A replacement is its own message."""
-    advice = "" if (found["guard"], action) == ("dedup", "warn") else found["advice"]
-    message = f"overloop: {LEADS.get(action, '')}{found['summary']} {advice}".rstrip()
-    return {**found, "action": action, "message": found["message"] if action == "replace" else message}
-
-
-def verdict(guard: str, rule: str, action: str, summary: str, advice: str = "", **more: Any) -> Verdict:
-    """Build a guard's finding. `avoided` is what the client would have shown but for it."""
-    return worded(entry(guard, rule, summary=summary, advice=advice, **more), action)
-
-
-# ---- Histories: what steps prove
-
-# An agent's history is a list of steps, each a dict. Beside what `new_step` and `outcome` put there:
-#
-#   status          "" while it runs; "ok", "failed", "rejected" (by the client, as invalid) or "refused" (never ran)
-#   number, turn    its place among the agent's calls, and among its messages
-#   stamp, news     for a Read: the file's state, and whether that has changed unseen
-#   streak, since   how many unchanged attempts came before it, and when they began
-#   error, fresh    a fingerprint of its failure; whether its result is new for this call
-#   blocked         the guard that stopped it; with `invites`, its message said to ask again
-#   said            the verdicts given for each of its events
-#
-# Among the steps stand marks, which have no call: a "prompt", an "answer", a "notification", a "compact", or a
-# "change" by another agent.
-HISTORY_STEPS = 40
-
-ACKNOWLEDGEMENT_CHARS = 200
-# Tools that drive a browser or a desktop wrap their "ok" in the page's title, its address and the like.
-GESTURES, GESTURE_CHARS = {"click", "press", "type", "scroll", "swipe", "tap", "computer"}, EXCERPT_CHARS
-
-
-def calls_since(steps: list[Step], ends: Callable[[Step], Any]) -> list[Step]:
-    """Return the calls after the last step for which `ends` holds, without refusals: those are not evidence."""
-    calls = []
-    for step in reversed(steps):
-        if step["status"] == "refused" and step.get("blocked"):
-            continue
-        if ends(step):
-            break
-        if step["call"] and step["status"] != "refused":
-            calls.append(step)
-    return calls[::-1]
-
-
-def messages(steps: list[Step]) -> int:
-    """Count the model messages that made these calls. Within one, the model could not learn from a result."""
-    return len({step["turn"] for step in steps})
-
-
-def is_change(step: Step) -> bool:
-    """Tell whether a step may have changed something, or found a file changed. It counts from its start."""
-    return bool(not step["call"] or step.get("news") or (step["kind"] in ("act", "edit") and not is_rejected(step)))
-
-
-def is_acknowledgement(step: Step) -> bool:
-    """Tell whether an action succeeded while saying next to nothing about its effect."""
-    if step["status"] != "ok" or step["kind"] not in ("act", "edit"):
-        return False
-    limit = ACKNOWLEDGEMENT_CHARS if GESTURES.isdisjoint(words_of(step["tool"])) else GESTURE_CHARS
-    return bool(step["size"] <= limit and SEAL not in step["text"])  # A seal in a short result stands for an image.
-
-
-def is_silent(step: Step) -> bool:
-    """Tell whether a command failed with nothing to show but its exit code, as a search with no match may."""
-    return bool(step["text"].startswith("Exit code ") and "\n" not in step["text"].strip())
-
-
-def is_progress(earlier: Step, step: Step) -> bool:
-    """Tell whether an earlier step may have changed what this call gives."""
-    if step["kind"] == "noop" and earlier["kind"] == "change":
-        return False  # Others' work cannot change what `true` does, and is what it usually waits for.
-    if earlier["call"] == step["call"]:
-        return False
-    return is_change(earlier) or (step["waits"] and earlier.get("fresh", False))
-
-
-# ---- The loop guard: exact evidence, which blocks
-
-LONGEST_CYCLE = 8
-VARIANTS = 4  # Model messages that must have got one result before a cycle of no fixed order counts.
-PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bare acknowledgement, is allowed.
-PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
-IGNORED_BLOCKS = 3
-EDITORS = {"sed", "perl", "patch", "cp", "git apply"}
-
-ADVICE = {
-    "failed": "Change the code, the input or the approach first; after a change this call runs again. "
-    "If you are waiting for something, put a `sleep` before it. If you are stuck, tell the user.",
-    "ok": "Use the result that you have, or make a different call. If you are waiting, put a `sleep` before it.",
-    "noop": "This call does nothing. If you are waiting for background work, end your turn: you will be notified.",
-    "waits": "If nothing is going to change, try something else, or end your turn and tell the user.",
-    "cycle": "Another lap will end the same way. Try a change that you have not tried yet, or tell the user.",
-    "error": "These attempts are not reaching its cause. Find out why it happens, or tell the user what is missing.",
-    "rejected": "Read the error and the file again, and send a different, complete call.",
-}
-
-
-def repeated(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], list[Step]]:
-    """Return this call's earlier attempts with one result and no progress since, and all calls from the first on."""
-    calls = calls_since(steps, lambda earlier: is_progress(earlier, step))
-    attempts: list[Step] = []
-    start, results = len(calls), set()
-    for index in reversed(range(len(calls))):
-        earlier = calls[index]
-        if earlier["call"] == step["call"]:
-            if earlier["status"] == "rejected":
-                break  # The client has let this attempt get further, so what it objected to is mended.
-            if earlier["status"]:
-                results.add(earlier["result"])
-            elif step["tool"] != "Bash" and step["kind"] != "read":
-                break  # Three equal Agent or MCP calls in one message may each give something else.
-            watched = is_acknowledgement(earlier) and any(call.get("fresh") for call in calls[index + 1 : start])
-            if len(results) > 1 or watched or earlier.get("stamp") != step.get("stamp"):
-                break
-            if start - index > config["loop_window"]:
-                break
-            attempts.insert(0, earlier)
-            start = index
-    return attempts, calls[start:]
-
-
-def breaks_cycle(step: Step) -> bool:
-    """Tell whether a step is a mark, or a call that someone else refused."""
-    return bool(not step["call"] or step["status"] == "refused")
-
-
-def cycled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], list[Step]]:
-    """Return this call's attempts in the equal laps that it would continue, and those laps."""
-    calls = calls_since(steps, breaks_cycle)
-    laps = max(2, config["loop_threshold"] - 1)
-    for period in range(2, min(LONGEST_CYCLE, len(calls) // laps) + 1):
-        span = calls[-period * laps :]
-        trail = [(earlier["call"], earlier.get("result")) for earlier in span]
-        if (
-            span[0]["call"] == step["call"]
-            and span[0]["status"] != "rejected"
-            and span[-period].get("stamp") == step.get("stamp")
-            and trail[period:] == trail[:-period]
-            and all(earlier["status"] for earlier in span)
-            and len(set(trail)) > 1
-        ):
-            return span[::period], span
-    return [], []
-
-
-def circled(config: Config, steps: list[Step], step: Step) -> tuple[list[Step], list[Step]]:
-    """Return this call's attempts in a cycle of no fixed order: among variants that all gave one telling result."""
-    calls = calls_since(steps, breaks_cycle)[-config["loop_window"] :]
-    last = next((earlier for earlier in reversed(calls) if earlier["call"] == step["call"]), step)
-    if step["kind"] != "act" or not last["status"] or is_acknowledgement(last) or is_silent(last):
-        return [], []
-
-    def is_variant(earlier: Step) -> bool:
-        return bool(earlier["tool"] == step["tool"] and earlier.get("result") == last["result"])
-
-    span = calls_since(calls, lambda earlier: is_change(earlier) and not is_variant(earlier))
-    attempts = [earlier for earlier in span if earlier["call"] == step["call"]]
-    enough = len(attempts) >= max(2, config["loop_threshold"] - 1)
-    return (attempts, span) if enough and messages(list(filter(is_variant, span))) >= VARIANTS else ([], [])
-
-
-def waited(span: list[Step]) -> bool:
-    """Tell whether the last of these calls waits itself, or is spaced out by sleeps or in time."""
-    slept = any(step["waits"] and (step is span[-1] or step["tool"] not in READ_TOOLS | POLL_TOOLS) for step in span)
-    return slept or any(b["time"] - a["time"] >= PAUSE for a, b in zip(span, span[1:]))
-
-
-def loop_evidence(config: Config, steps: list[Step], step: Step) -> Json:
-    """Find what a call repeats. `streak` and `since` go on from step to step, to outlast the bounded history."""
-    rule, (attempts, span) = "repeat", repeated(config, steps, step)
-    for find in (cycled, circled):
-        if len(attempts) < config["loop_threshold"] - 1 and (cycle := find(config, steps, step))[0]:
-            rule, (attempts, span) = "cycle", cycle
-    streak, since = len(attempts), (attempts or [step])[0]["time"]
-    if streak > 1:
-        streak, since = max(streak, attempts[-1].get("streak", 0) + 1), attempts[-1].get("since") or since
-    return {"rule": rule, "attempts": attempts, "span": span, "streak": streak, "since": since}
-
-
-def proves_nothing(lap: list[Step]) -> bool:
-    """Tell whether calls rest on an acknowledgement. Shell edits that undo each other count as the edits they are."""
-    quiet = {step["call"]: split_shell(field(step["input"], "command")) for step in lap if is_acknowledgement(step)}
-    edits = [any(words[0] == ">" or program(words) in EDITORS for words in commands) for commands in quiet.values()]
-    return bool(quiet) and not (len(edits) > 1 and all(edits) and any(step["status"] == "failed" for step in lap))
-
-
-def loop_action(config: Config, step: Step, evidence: Json) -> str:
-    """Return "deny", "warn" or nothing for a call with that evidence against it."""
-    attempts, span, needed = evidence["attempts"], evidence["span"], config["loop_threshold"] - 1
-    if evidence["streak"] < needed:
-        return ""
-    waiting = waited([*span, step])
-    lap = attempts if evidence["rule"] == "repeat" else [earlier for earlier in span if earlier["kind"] != "edit"]
-    if not waiting and not proves_nothing(lap):
-        recent = [earlier for earlier in span[-max(config["loop_window"], needed) :] if earlier["call"] == step["call"]]
-        return "deny" if evidence["rule"] == "cycle" or len(recent) >= needed else ""
-    may_yet_end = waiting and attempts[-1]["status"] != "failed" and step["time"] - evidence["since"] < HOUR
-    if evidence["streak"] >= PATIENT_BLOCK and not may_yet_end:
-        return "deny"
-    return "warn" if evidence["streak"] >= PATIENT_WARN else ""
-
-
-def guard_loop(config: Config, step: Step, evidence: Json) -> Verdict | None:
-    """The `repeat` and `cycle` rules, before a call runs."""
-    if not (action := loop_action(config, step, evidence)):
-        return None
-    rule, last, span, count = evidence["rule"], evidence["attempts"][-1], evidence["span"], evidence["streak"]
-    failed, times = last["status"] == "failed", "once" if count == 1 else f"{count} times"
-    if rule == "cycle":
-        summary = (f"{describe(step)} starts another lap: the same {len({earlier['call'] for earlier in span})} calls "
-                   f"have gone round {times} with unchanged results.")
-        last = next((earlier for earlier in reversed(span) if earlier["status"] == "failed"), last)
-    else:
-        result = "failed the same way" if failed else "given the same result" if last["status"] else "been called"
-        summary = f"{describe(step)} has already {result} {times}, with nothing changed in between."
-    if last["status"] == "failed":
-        summary += f' The error: "{key_line(last)}"'
-    situations = {"noop": step["kind"] == "noop", "waits": waited([*span, step]), "cycle": rule == "cycle",
-                  "failed": failed, "ok": True}
-    advice = ADVICE[next(name for name, holds in situations.items() if holds)]
-    avoided = evidence["attempts"][-1].get("shown", 0)
-    return verdict("loop", rule, action, summary, advice, first=span[0]["number"], avoided=avoided)
-
-
-def ignored_blocks(steps: list[Step], step: Step) -> int:
-    """Count the model messages in which this call was blocked since the agent last did something new."""
-    blocked = []
-    for earlier in reversed(steps):
-        if earlier["status"] == "refused":
-            if earlier["call"] == step["call"] and earlier.get("blocked") == "loop":
-                blocked.append(earlier)
-        elif is_progress(earlier, step) and earlier.get("fresh", True):
-            break
-    return messages([*blocked, step]) - 1
-
-
-# ---- The loop guard: looser evidence, which warns
-
-SAME_ERRORS, SAME_ERROR_WINDOW = 4, 24  # Model messages that met one failure, among this many calls.
-REJECTIONS_WARN, REJECTIONS_HALT = 3, 8  # Identical ones: exact evidence, which no hook gets the chance to block.
-VARIED_REJECTIONS = 5
-SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
-THRASH_COMPACTIONS = 3
-
-
-def error_of(step: Step) -> str:
-    """Return a fingerprint of a step's failure that holds over differing attempts, or nothing if it did not fail."""
-    if is_rejected(step):
-        return digest(f"{step['tool']} {step['path'] or step['text']}")
-    # A pipe into `tail` hides the exit code, but not a traceback.
-    crashed = step["kind"] == "act" and "Traceback (most recent call last)" in step["text"]
-    if step["status"] != "failed" and not crashed:
-        return ""
-    if is_silent(step):
-        return str(step["call"])
-    # The last lines tell where it failed, and one error in ever new places is progress. Edits shift line numbers.
-    ending = step["text"].strip().rpartition("\n…\n")[2].splitlines()[-4:]
-    words = mask("\n".join([*error_lines(step["text"]), *ending])).split()
-    return digest(" ".join(word if word.rstrip("%,").isdigit() and before != "line" else word.translate(NO_DIGITS)
-                           for before, word in zip(["", *words], words)))
-
-
-def guard_rejections(steps: list[Step]) -> Verdict | None:
-    """The `same-error` rule for calls that the client rejects before any hook could block them."""
-    step = steps[-1]
-    calls = calls_since(steps, lambda earlier: is_change(earlier) and earlier["kind"] != "prompt")
-    rejected = [earlier for earlier in calls if earlier.get("error") == step["error"]]
-    identical = [earlier for earlier in rejected if earlier["result"] == step["result"]]
-    if messages(identical) < REJECTIONS_WARN and messages(rejected) < VARIED_REJECTIONS:
-        return None
-    unprompted = [earlier for earlier in calls_since(steps, is_change) if earlier in identical]
-    action = "halt" if messages(unprompted) >= REJECTIONS_HALT else "warn"
-    summary = f'{describe(step)} has been rejected {len(rejected)} times: "{key_line(step)}"'
-    return verdict("loop", "same-error", action, summary, ADVICE["rejected"], first=rejected[0]["number"])
-
-
-def guard_same_error(steps: list[Step]) -> Verdict | None:
-    """The `same-error` rule: the last step's failure keeps coming back, and no attempt gets past it."""
-    step = steps[-1]
-    if not step.get("error"):
-        return None
-    if is_rejected(step):
-        return guard_rejections(steps)
-    calls = calls_since(steps, lambda earlier: earlier["kind"] == "answer")[-SAME_ERROR_WINDOW:]
-    failing = {earlier["call"] for earlier in calls if earlier.get("error") == step["error"]}
-    calls = calls_since(calls, lambda earlier: earlier["call"] in failing and not earlier.get("error"))
-    same = [earlier for earlier in calls if earlier.get("error") == step["error"]]
-    retried = len(failing) > 1 or any(is_progress(earlier, step) for earlier in calls[calls.index(same[0]) :])
-    if messages(same) < (SAME_ERRORS if retried and not step["waits"] else PATIENT_WARN):  # Else it may be polling.
-        return None
-    summary = f'The same failure has come back {len(same)} times, last from {describe(step)}: "{key_line(step)}"'
-    return verdict("loop", "same-error", "warn", summary, ADVICE["error"], first=same[0]["number"])
-
-
-def word_vector(text: str) -> int:
-    """Hash a text's words into a vector of 4,093 bits."""
-    vector = 0
-    for word in words_of(text):
-        vector |= 1 << int.from_bytes(encode(word), "little") % 4093
-    return vector
-
-
-def hashed_likeness(first: str, second: str) -> float:
-    """Return the cosine of two texts' hashed word vectors."""
-    a, b = word_vector(first), word_vector(second)
-    shared, in_a, in_b = (bin(vector).count("1") for vector in (a & b, a, b))
-    return float(shared / (in_a * in_b) ** 0.5 if a and b else a == b)
-
-
-def action_text(step: Step) -> str:
-    """Return a call as text to compare. How long it sleeps makes no difference to what it does."""
-    words = " ".join(value if isinstance(value, str) else dumps(value) for value in step["input"].values()).split()
-    return " ".join(word for before, word in zip(["", *words], words) if before != "sleep")
-
-
-def similar_span(config: Config, steps: list[Step]) -> list[Step]:
-    """Return the recent calls of the last step's tool, if there are enough of them and no new work lies between."""
-    last, count = steps[-1], config["similarity_steps"]
-    if last["waits"] or is_acknowledgement(last):
-        count = max(count, PATIENT_WARN)
-
-    def is_work(step: Step) -> bool:
-        worked = is_change(step) and step["tool"] != last["tool"] and step["tool"] in (*EDIT_TOOLS, "Bash")
-        return worked or not step["status"]
-
-    calls = calls_since(steps, lambda step: step["kind"] in ("prompt", "answer", "compact"))
-    recent = calls_since(calls, is_work)[-max(config["loop_window"], count + 1) :]
-    span = [step for step in recent if step["tool"] == last["tool"]]
-    if len({step["call"] for step in span[-count:]}) == 1:
-        # Equal calls are for `repeat`, or are checks of the work between. Only a file read to no purpose is left.
-        between = recent[recent.index(span[-count:][0]) :]
-        if last["tool"] != "Read" or not any(is_progress(step, last) for step in between):
-            return []
-        count += 1
-    return span[-count:] if len(calls) >= SHORT_RUN and messages(span[-count:]) == count else []
-
-
-def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, str], float]) -> Verdict | None:
-    """The `similar` rule: calls of one tool are each near-equal to the one before, in action and in result."""
-    last = steps[-1]
-    if config["similarity"] == "off" or last.get("invited") or (last["kind"], last["status"]) == ("edit", "ok"):
-        return None
-    span = similar_span(config, steps)
-    # Changing output is never a loop, so successes must have given the very same result.
-    if len({(step["status"], step["path"], step["status"] == "ok" and step["result"]) for step in span}) != 1:
-        return None
-    for text in (action_text, lambda step: step["text"]):
-        if any(likeness(text(a), text(b)) < config["similarity_threshold"] for a, b in zip(span, span[1:])):
-            return None
-    summary = f"{len(span)} recent calls were nearly the same, and so were their results. The last: {describe(last)}."
-    advice = ADVICE["noop" if last["kind"] == "noop" else "waits"]
-    return verdict("loop", "similar", "warn", summary, advice, first=span[0]["number"])
-
-
-def guard_thrash(before: Json, now: Json, path: str) -> Verdict | None:
-    """The `thrash` rule. Each mapping gives, for the files read in one context, how many contexts in a row read it."""
-    again = [name for name, contexts in now.items() if contexts == THRASH_COMPACTIONS + 1]
-    if path not in again or len(again) != min(3, (len(before) + 1) // 2):  # One plan file, read each time, is fine.
-        return None
-    summary = (f"The agent has read the same files after each of {THRASH_COMPACTIONS} compactions and edited nothing: "
-               f"{one_line(', '.join(map(os.path.basename, again)), 120)}.")
-    return verdict("loop", "thrash", "warn", summary, "The task may not fit its context; try splitting it.",
-                   files=list(before), person=True)
-
-
-# ---- The redundant-read guard
-
-CLOSER_LOOK_CHARS = 3000  # Looking again at a small part of a file is ordinary work, and a retry costs a model turn.
-FETCH_CACHE = 15 * MINUTE
-REMEMBERED = 100  # Files, and outputs, for each agent.
-SAME_OUTPUT = ("overloop: this call ran, and its output is identical to the one you got from it earlier, "
-               "so it is not shown again. If you no longer have it, repeat the call for the full text.")
-ASK_AGAIN = "If you no longer have it, repeat this call and it will go through."
-
-
-def dedupes(config: Config, step: Step) -> bool:
-    """Tell whether the redundant-read guard covers a call."""
-    return bool(config["dedup_enabled"]) and listed(step["tool"], config["dedup_tools"])
-
-
-def wanted_lines(tool_input: Json, total: int) -> list[int]:
-    """Return the first and last line that a Read asks for, or nothing if it asks in a way that is not known here."""
-    offset, limit = tool_input.get("offset", 1), tool_input.get("limit", total)
-    if tool_input.keys() - {"file_path", "offset", "limit"} or type(offset) is not int or type(limit) is not int:
-        return []
-    first, last = max(offset, 1), min(max(offset, 1) + limit - 1, total)
-    return [first, last] if offset >= 0 and first <= last else []
-
-
-def delivered_count(text: str) -> int:
-    """Count the numbered lines that a Read's result showed to the model."""
-    lines = text.partition("\n<system-reminder>")[0].split("\n")
-    while lines and not lines[-1][:12].replace("→", "\t").partition("\t")[0].strip().isdigit():
-        lines.pop()
-    return len(lines) if text.lstrip()[:1].isdigit() else 0
-
-
-def guard_read(step: Step, view: Json, known: Json) -> Verdict | None:
-    """Block a Read of lines that this agent was given, from a file that is the same right now."""
-    if not view["lines"] or known.get("stamp") != view["stamp"] or step["waits"]:
-        return None
-    first, last = view["lines"]
-    reached = first
-    for start, end in sorted(known["ranges"]):
-        if start <= reached:
-            reached = max(reached, end + 1)
-    if reached <= last or (view["lines"] not in known["ranges"] and view["chars"] < CLOSER_LOOK_CHARS):
-        return None
-    summary = f"You already have lines {first}-{last} of {caption(step['input'])}, and the file has not changed."
-    found = verdict("dedup", "read", "deny", summary, ASK_AGAIN, avoided=view["chars"])
-    return found if len(found["message"]) < view["chars"] else None
-
-
-def guard_fetch(step: Step, known: Json) -> Verdict | None:
-    """Block a WebFetch that the client would answer from its own cache."""
-    if not known or step["time"] - known["time"] >= FETCH_CACHE:
-        return None
-    summary = f"You fetched {caption(step['input'])} with this prompt in the last 15 minutes, and the page is cached."
-    found = verdict("dedup", "fetch", "deny", summary, ASK_AGAIN, avoided=known["shown"])
-    return found if len(found["message"]) < known["shown"] else None
-
-
-def guard_same_output(step: Step, known: Json, shown: int) -> Verdict | None:
-    """Replace an output by a note if it is, byte for byte, the one that this agent has from the same call."""
-    if known.get("result") != step["result"] or shown <= len(SAME_OUTPUT) or step["tool"] in ("Read", "WebFetch"):
-        return None
-    return verdict("dedup", "result", "replace", describe(step), message=SAME_OUTPUT, avoided=shown)
-
-
-def invitation(steps: list[Step], step: Step) -> Step | None:
-    """Return the step after which overloop or the client asked for this call to be made again."""
-    for key in ("call", "path") if step["tool"] == "Read" else ("call",):
-        last = next((earlier for earlier in reversed(steps) if earlier.get(key) == step[key]), None)
-        if last and (last.get("invites") or (step["tool"] == "Read" and last["kind"] == "edit" and last.get("error"))):
-            return last
-    return None
-
-
-# ---- The oversized-output guard
-
-PREVIEW_CHARS = 4000
-# Above these sizes the client itself saves an output and shows its first 2 KB.
-CLIENT_LIMITS, CLIENT_LIMIT = {"Grep": 20000, "Bash": 30000, "Read": MAX_BYTES}, 50000
-CLIENT_PREVIEW, CLIENT_SHOWS = 2000, 2200  # Without and with its wrapper.
 CHUNK = 1 << 20
-CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
-ERROR_LINE_BYTES, LINES_PER_MARK, HITS_PER_MARK = 200, 12, 20000
-GOOD_NEWS = (b"passed\n", b"passed [", b" ok\n", b" 0 error", b" 0 fail", b" no error")
-
-
-def client_cuts(tool: str, chars: int) -> bool:
-    """Tell whether the client would itself cut an output of this size."""
-    return chars > CLIENT_LIMITS.get(tool, CLIENT_LIMIT)
-
-
-def output_of(tool: str, response: Any) -> str | None:
-    """Return the text in a tool's structured output, or None for a shape that is not known here."""
-    if tool.startswith("mcp__") and isinstance(response, (str, list)):
-        return text_of(response)
-    holder = field(response, "file", dict) if tool == "Read" else response
-    key = {"Bash": "stdout", "Read": "content", "Grep": "content", "WebFetch": "result"}.get(tool, "")
-    if not isinstance(holder, dict) or holder.get("isImage"):
-        return None
-    if isinstance(holder.get(key), str):
-        return str(holder[key])
-    return "\n".join(map(str, field(holder, "filenames", list))) if tool in ("Grep", "Glob") else None
-
-
-def with_output(tool: str, response: Any, text: str) -> Any:
-    """Return a tool's output with other text in it. The client ignores a replacement of any other shape."""
-    if isinstance(response, str):
-        return text
-    if isinstance(response, list):
-        return [{"type": "text", "text": text}, *(block for block in response if field(block, "type") != "text")]
-    if tool == "Read":
-        return {**response, "file": {**response["file"], "content": text, "numLines": text.count("\n") + 1}}
-    # While the persisted path is there, the client wraps the replacement and cuts it again.
-    response = {key: value for key, value in response.items() if not key.startswith("persistedOutput")}
-    key = next((key for key in ("stdout", "content", "result") if isinstance(response.get(key), str)), "filenames")
-    return {**response, key: text.split("\n") if key == "filenames" else text}
-
-
-def mentions_spill(tool_input: Json) -> bool:
-    """Tell whether a call looks into the spill folder."""
-    target = " ".join(field(tool_input, key) for key in ("command", "file_path", "path")).replace("\\", "/")
-    return any(f"{folder}/spill" in target for folder in (os.path.basename(home()), "OVERLOOP_HOME"))
-
-
-def was_asked_for(tool: str, tool_input: Json) -> bool:
-    """Tell whether a call asks for particular content, so that trimming it would only buy a second call."""
-    if mentions_spill(tool_input) or (tool == "Read" and ("offset" in tool_input or "limit" in tool_input)):
-        return True
-    commands = split_shell(field(tool_input, "command")[:SHELL_CHARS].partition("<<")[0]) if tool == "Bash" else []
-    viewing = False  # Whether what flows down the pipe so far is content that a viewer was told to show.
-    for words, after in zip(commands, [*commands[1:], [";"]]):
-        viewing = program(words) in VIEWERS and (len(words) > 2 or (viewing and words[0] == "|"))
-        if viewing and after[0] not in "|>":
-            return True
-    return False
-
-
-def reports_error(line: bytes, at: int, mark: str) -> bool:
-    """Tell whether a mark stands in a line as a word, as in "KeyError" but not "-Werror" or "errors.c"."""
-    before, after = line[at - 1 : at] if at else b"", line[at + len(mark) :][:1]
-    joined = before in (b"_", b"/") or (before.isalpha() and line[at : at + 1].islower()) or after in (b"_", b"/")
-    if mark.endswith(":"):
-        return not joined
-    return not joined and not after.isalpha() and not any(news in b" " + line.lower() + b"\n" for news in GOOD_NEWS)
-
-
-def find_errors(chunk: bytes, offset: int, line: int, found: dict[str, Json]) -> None:
-    """Add a chunk's error lines to `found`: for each mark the first few of different shape, at a bounded cost."""
-    lowered = chunk.lower()
-    for mark, seen in found.items():
-        end, last_hit, number = 0, 0, line
-        while len(seen["lines"]) < LINES_PER_MARK and seen["hits"] < HITS_PER_MARK:
-            if (hit := lowered.find(mark.encode(), end)) < 0:
-                break
-            low = max(hit - ERROR_LINE_BYTES, 0)
-            start = chunk.rfind(b"\n", low, hit) + 1 or (low and hit - ERROR_LINE_BYTES // 2)
-            text = chunk[start : hit + ERROR_LINE_BYTES].partition(b"\n")[0]
-            end, number, last_hit = start + len(text), number + chunk.count(b"\n", last_hit, hit), hit
-            whole = chunk[start - 1 : start] in (b"", b"\n") and chunk[end : end + 1] in (b"", b"\n")
-            seen["hits"] += 1
-            if reports_error(text, hit - start, mark):
-                seen["lines"].setdefault(text.translate(None, b"0123456789"), (number, offset + hit, text, whole))
-
-
-def survey(stream: BinaryIO) -> Json:
-    """Read an output of any size once, and return its fingerprint, its measures, its ends and its error lines."""
-    hasher, size, chars, newlines, head, tail = blake2b(digest_size=8), 0, 0, 0, b"", b""
-    found: dict[str, Json] = {mark: {"hits": 0, "lines": {}} for mark in ERROR_MARKS}
-    while chunk := stream.read(CHUNK) + stream.readline(CHUNK):
-        hasher.update(chunk)
-        find_errors(chunk, size, newlines + 1, found)
-        head, tail = (head + chunk[:PREVIEW_CHARS])[:PREVIEW_CHARS], (tail + chunk[-PREVIEW_CHARS:])[-PREVIEW_CHARS:]
-        size, newlines = size + len(chunk), newlines + chunk.count(b"\n")
-        chars += len(chunk if chunk.isascii() else chunk.translate(None, CONTINUATIONS))
-    # Telling marks come first, but a flood of one mark does not crowd out the first line with another.
-    ranked = [(rank + place, line) for rank, seen in enumerate(found.values())
-              for place, line in enumerate(seen["lines"].values())]
-    errors = [line for _, line in sorted(ranked)]
-    return {"result": hasher.hexdigest(), "bytes": size, "chars": chars, "head": head, "tail": tail, "errors": errors,
-            "lines": newlines + (not tail.endswith(b"\n"))}
-
-
-def decode_piece(piece: bytes) -> str:
-    """Decode part of an output, leaving out a character that is cut in two at either end."""
-    return codecs.utf_8_decode(piece.lstrip(CONTINUATIONS), "replace", False)[0]
-
-
-def middle_errors(facts: Json, start: int, end: int, room: int) -> list[str]:
-    """Return the most telling error lines between two offsets that fit the room, numbered and in order."""
-    chosen: dict[int, str] = {}
-    for number, at, text, whole in facts["errors"]:
-        line = f"[line {number}{'' if whole else ', in part'}] {decode_piece(text)}"
-        if start <= at < end and number not in chosen and len(line) < room:
-            chosen[number], room = line, room - len(line) - 1
-    return [chosen[number] for number in sorted(chosen)]
-
-
-def preview(facts: Json, path: str, room: int) -> str:
-    """Return a verbatim head, error lines and tail in `room` characters, with each cut marked."""
-    title = (f"overloop: output trimmed. All {facts['chars']:,} characters ({facts['lines']:,} lines) "
-             f"are in {path} (search it, or Read a range).")
-    room = max(room - len(title) - 120, 120)  # The marks at the cuts take up to 120.
-    head = facts["head"][: room // 4]
-    head = head[: head.rfind(b"\n") + 1] or head
-    errors = middle_errors(facts, len(head), facts["bytes"] - room * 2 // 5, room // 3)
-    tail = facts["tail"][-(room * 2 // 5) :]
-    whole_tail = tail.rstrip().partition(b"\n")[2]
-    tail = tail.partition(b"\n")[2] if whole_tail else tail
-    resume = facts["lines"] - tail.count(b"\n", 0, len(tail) - 1)
-    return "\n".join([
-        title,
-        decode_piece(head).removesuffix("\n"),
-        "[… cut" + ("" if head.endswith(b"\n") else " in mid-line") + ("; error lines follow …]" if errors else " …]"),
-        *errors,
-        f"[… resumes {'at' if whole_tail else 'in the middle of'} line {resume} …]",
-        decode_piece(tail),
-    ])
-
-
-def trimmed_read(text: str, first: int, path: str, room: int) -> tuple[str, str]:
-    """Return a Read's verbatim head and the notice that goes beside it. A notice inside could be written back."""
-    head = text[: room * 3 // 4].rpartition("\n")[0] or text  # A Read cannot resume in mid-line, so none is cut.
-    last = first + head.count("\n")
-    return head, (f"overloop: you were shown only lines {first}-{last} of this file. Do not Write the file from this "
-                  f"view: the rest would be lost. Read on with offset={last + 1}; a copy is in {path}")
-
-
-def trim(event: Json, text: str, facts: Json, room: int) -> tuple[str, Verdict]:
-    """Return a spill's name and the verdict that points to it. The same output gets the same of both."""
-    tool, what = event["tool_name"], caption(field(event, "tool_input", dict))
-    name = digest(dumps([field(event, "session_id"), tool, what, facts["result"]]))
-    path = home("spill", name + ".txt")
-    if tool == "Read":
-        message, notice = trimmed_read(text, field(event["tool_response"]["file"], "startLine", int) or 1, path, room)
-    else:
-        message, notice = preview(facts, path, room), ""
-    return name, verdict("trim", "size", "replace", f"{tool} `{what}`", message=message, notice=notice)
-
-
-def guard_size(config: Config, event: Json, world: World) -> Json:
-    """Return an output's outcome and the size that the client would show, with a `trim` verdict if one is due."""
-    tool, tool_input, response = field(event, "tool_name"), field(event, "tool_input", dict), event.get("tool_response")
-    if (text := output_of(tool, response)) is None:
-        return {}
-    saved = field(response, "persistedOutputPath") if tool == "Bash" else ""
-    cut = bool(saved) or client_cuts(tool, len(text))
-    seen = {**outcome(text + field(response, "stderr")), "shown": CLIENT_SHOWS if cut else len(text)}
-    due = (config["truncate_enabled"] and listed(tool, config["truncate_tools"])
-           and max(len(text), field(response, "persistedOutputSize", int)) > config["truncate_max_chars"]
-           and (cut or not was_asked_for(tool, tool_input)))
-    if not due and not saved:
-        return seen
-    with world.open_saved(saved, text) if saved else io.BytesIO(text.encode("utf-8", "surrogatepass")) as stream:
-        facts = survey(stream)
-        if saved:  # The event holds only the start, and two outputs may differ after it.
-            seen.update(result=facts["result"], text=f"{seen['text'][:700]}\n{seal(facts['result'])}")
-        if not due:
-            return seen
-        room = min(CLIENT_PREVIEW if cut else PREVIEW_CHARS, config["truncate_max_chars"])
-        name, found = trim(event, text, facts, room)
-        if len(found["message"] + found["notice"]) < seen["shown"]:
-            world.spill(config, name, stream, {"tool": tool, "summary": caption(tool_input), "chars": facts["chars"]})
-            seen["trim"] = {**found, "avoided": seen["shown"]}
-    return seen
-
-
-# ---- Budgets
-
-
-def guard_budget(config: Config, run: Json) -> Verdict | None:
-    """Halt a run that has spent a budget, and warn it once at 80%. The run's calls include the one at hand."""
-    used = {unit: (run[unit], config["budget_" + unit]) for unit in ("calls", "tokens") if config["budget_" + unit]}
-    for unit, (spent, budget) in used.items():
-        if spent - (unit == "calls") >= budget:
-            summary = f"This run has spent its budget of {budget:,} {unit} (budget_{unit})."
-            return verdict("budget", unit, "halt", summary, "A new prompt starts a new run.", spent=True)
-    for unit, (spent, budget) in used.items():
-        if spent * 5 >= budget * 4 and f"{unit} warn" not in run["told"]:
-            summary = f"This run has used {spent:,} of its {budget:,} {unit}."
-            return verdict("budget", unit, "warn", summary, "Finish what matters most and report where you stand.")
-    return None
-
-
-def add_usage(run: Json, row: Json) -> None:
-    """Add a transcript row's tokens to a run. Each block of a message repeats its usage, which counts once."""
-    if field(row, "type") == "assistant" and field(row, "timestamp") >= run["forked"]:
-        message, kinds = field(row, "message", dict), ("input", "cache_creation_input", "cache_read_input", "output")
-        tokens = sum(field(message.get("usage"), kind + "_tokens", int) for kind in kinds)
-        key = digest(field(message, "id") or field(row, "uuid"))
-        known = run["usage"].get(key, 0)
-        run["tokens"] += max(tokens - known, 0)
-        newest(run["usage"], key, max(tokens, known), REMEMBERED)
-
-
-# ---- Judging: events in, verdicts out
-
-WARNING_GAP = 5  # Steps until a second warning about one loop. Each later gap is twice as long.
-SEVERITY = {"": 0, "warn": 1, "ask": 2, "deny": 2, "halt": 3}
-
-
-def new_run(number: int = 0) -> Json:
-    """Return what all agents of a session share, for the work that follows one prompt."""
-    return {"number": number, "prompt": "", "prompt_id": "", "changes": 0, "contexts": 0, "calls": 0, "tokens": 0,
-            "offsets": None, "usage": {}, "forked": "", "told": [], "notes": [], "halted": ""}
-
-
-def new_history() -> Json:
-    """Return what is known of one agent: its recent steps, and the files and outputs that it has been given."""
-    return {"run": -1, "changes": 0, "contexts": 0, "count": 0, "turn": 0, "steps": [], "files": {}, "outputs": {},
-            "episode": {}, "thrash": [{}, {}]}
-
-
-class Judge:
-    """Applies the guards to one event and updates the run and the agent's history. All else goes through `world`."""
-
-    def __init__(self, config: Config, run: Json, history: Json, event: Json, world: World) -> None:
-        self.config, self.run, self.history, self.event, self.world = config, run, history, event, world
-        self.name, self.agent = field(event, "hook_event_name"), field(event, "agent_id")
-        self.steps: list[Step] = history["steps"]
-        if history["run"] != run["number"]:
-            history.update(run=run["number"], changes=run["changes"], files={}, outputs={}, episode={})
-            self.mark("prompt")
-        if history["changes"] != run["changes"]:
-            history.update(changes=run["changes"])
-            self.mark("change")
-        if history["contexts"] != run["contexts"]:
-            history.update(contexts=run["contexts"], files={}, outputs={})
-
-    def verdicts(self, output: Json) -> list[Verdict]:
-        """Judge the event. `output` is what `guard_size` made of a PostToolUse."""
-        of_session = {"UserPromptSubmit": self.at_prompt, "SessionStart": self.at_start, "SessionEnd": self.at_end}
-        if self.name in of_session:
-            return of_session[self.name]()
-        batch = [call for call in field(self.event, "tool_calls", list) if isinstance(call, dict)]
-        calls = batch if self.name == "PostToolBatch" else [self.event]
-        of_call: dict[str, Callable[[Step], list[Verdict]]] = {
-            "PreToolUse": self.before_call,
-            "PostToolUse": lambda step: self.after_call(step, output),
-            "PostToolUseFailure": self.after_failure,
-            "PostToolBatch": lambda step: self.after_batch(step, calls),
-        }
-        if self.name not in of_call or not calls:
-            return []
-        step = self.step_for(calls[0])
-        if self.name in step["said"]:  # Registered twice: the same answer, counted once.
-            return [{**output.get("trim", {}), **said, "counted": True} for said in step["said"][self.name]]
-        found = of_call[self.name](step)
-        step["said"][self.name] = [{} if said["rule"] == "size" else said for said in found]  # `output` has a preview.
-        needed = max(self.config["loop_window"], self.config["loop_threshold"]) + 10
-        del self.steps[: -max(HISTORY_STEPS, needed, len(calls))]
-        return found
-
-    def mark(self, kind: str) -> None:
-        """Note something that happened outside the agent's own calls."""
-        if self.steps and self.steps[-1]["kind"] != kind:
-            self.steps.append({"kind": kind, "call": "", "status": "mark", "time": round(self.world.now, 2)})
-
-    def step_for(self, call: Json) -> Step:
-        """Return a call's step, adding it if this is the first event that shows it."""
-        known = digest(field(call, "tool_use_id"))
-        step = next((step for step in self.steps if step.get("id") == known), None)
-        if step is None:
-            step = new_step(call, field(self.event, "cwd"), self.world.now)
-            self.history["count"] += 1
-            rejected = field(call, "tool_response").startswith(REJECTION)
-            self.run["calls"] += self.name == "PreToolUse" or rejected  # Any other has been counted, and forgotten.
-            step.update(number=self.history["count"], turn=self.history["turn"], said={})
-            self.steps.append(step)
-        return step
-
-    def before(self, step: Step) -> list[Step]:
-        """Return the history up to a step."""
-        return self.steps[: next(index for index, other in enumerate(self.steps) if other is step)]
-
-    def announce(self, step: Step) -> None:
-        """Tell the other agents of a possible change, both as it starts and as it ends. A mere repeat is none."""
-        if is_change(step) and (step["kind"] == "edit" or step.get("streak", 0) < 2):
-            self.tell_others()
-
-    def tell_others(self) -> None:
-        """Put a "change" mark in every other agent's history, at its next event."""
-        self.run["changes"] = self.history["changes"] = self.run["changes"] + 1
-
-    def watches(self, step: Step) -> bool:
-        """Tell whether the loop guard covers a call."""
-        return step["tool"] not in ANSWER_TOOLS and not listed(step["tool"], self.config["loop_exclude_tools"])
-
-    def decide(self, found: Verdict | None, step: Step) -> list[Verdict]:
-        """Pass a guard's finding through the mode, the ladder and the rate limit."""
-        if not found:
-            return []
-        mode, action = self.config["mode"], found["action"]
-        if action == "deny" and found["guard"] == "loop":
-            if mode == "halt":
-                action = "halt"
-            elif (ignored := ignored_blocks(self.before(step), step)) >= IGNORED_BLOCKS:
-                action, found = "halt", {**found, "summary": f"{found['summary']} {ignored} blocks were ignored."}
-        if action != "replace" and (mode == "warn" or (mode == "ask" and action == "deny")):
-            action = mode
-        found = {**worded(found, action), "step": step["id"]}
-        if found["guard"] == "loop" and not self.in_episode(found, step):
-            return []
-        if found["guard"] == "budget" and not self.first_time(found):
-            return [{**found, "counted": True}] if action == "halt" else []
-        if found["guard"] == "loop" and "looped" not in self.run["told"]:
-            self.run["told"].append("looped")
-            found["counts"] = {"runs_looped": 1}
-        return [found]
-
-    def in_episode(self, found: Verdict, step: Step) -> bool:
-        """Join a loop finding to the episode whose evidence it shares, and tell whether it is worth saying."""
-        episode = self.history["episode"]
-        if not episode or found.get("first", step["number"]) > episode["last"]:
-            episode.update(id=digest(f"{step['id']}{step['time']}"), action="", gap=WARNING_GAP)
-        episode["last"] = step["number"]
-        if SEVERITY[found["action"]] > SEVERITY[episode["action"]]:
-            found.update(incident=episode["id"], opens=not episode["action"])
-            episode["action"] = found["action"]
-        elif found["action"] == "warn" and step["number"] < episode["quiet"]:
-            return False
-        episode["quiet"] = step["number"] + episode["gap"]
-        episode["gap"] *= 2 if found["action"] == "warn" else 1
-        return True
-
-    def first_time(self, found: Verdict) -> bool:
-        """Tell whether a budget finding is new to this run. A spent budget is an incident."""
-        spent = found.get("spent", False)
-        if (told := f"{found['rule']} {'halt' if spent else 'warn'}") in self.run["told"]:
-            return False
-        self.run["told"] += [told, f"{found['rule']} warn"]
-        if spent:
-            found.update(incident=digest(f"{found['step']}{self.world.now}"), opens=True)
-        return True
-
-    def halting(self, found: list[Verdict]) -> list[Verdict]:
-        """Keep the reason for a halt: the client tells neither a subagent's parent nor the reader of `claude -p`."""
-        for halt in (said for said in found if said["action"] == "halt"):
-            self.run["halted"] = halt["message"]
-            if self.agent:
-                name = one_line(self.agent, 40)
-                self.run["halted"] = f"overloop: subagent {name} was stopped before it finished. {halt['summary']}"
-                self.run["notes"] = [*self.run["notes"][-9:], [self.agent[:200], self.run["halted"]]]
-        return found
-
-    def relay(self, results: str = "") -> list[Verdict]:
-        """Tell the main agent, or the agent whose results name the subagent, why a subagent was stopped."""
-        due = [note for note in self.run["notes"] if not self.agent or (note[0] != self.agent and note[0] in results)]
-        self.run["notes"] = [note for note in self.run["notes"] if note not in due]
-        return [entry("loop", "relay", message=text) for text in dict.fromkeys(text for _, text in due)]
-
-    def spend(self, step: Step) -> list[Verdict]:
-        """Apply the budgets."""
-        if self.config["budget_tokens"]:
-            self.world.count_tokens(self.run, field(self.event, "transcript_path"))
-        return self.decide(guard_budget(self.config, self.run), step)
-
-    def before_call(self, step: Step) -> list[Verdict]:
-        """PreToolUse: block a spent budget, a loop or a redundant read."""
-        found = self.spend(step)
-        if not any(said["action"] == "halt" for said in found):
-            found += self.check_call(step)
-        block = max(found, key=lambda said: SEVERITY[said["action"]], default=None)
-        if block and SEVERITY[block["action"]] > 1:
-            step.update(blocked=block["guard"], status="" if block["action"] == "ask" else "refused")
-            if block["guard"] == "dedup":
-                step.update(invites=True, refund=block["avoided"] * (block["action"] == "deny"))
-        if step["status"] != "refused":
-            self.announce(step)
-        return self.halting(found)
-
-    def check_call(self, step: Step) -> list[Verdict]:
-        """Apply the loop and redundant-read guards to a call that has yet to run."""
-        steps, view = self.before(step), None
-        if step["tool"] == "Read":
-            view = self.world.look(step)
-            step.update(stamp=view["stamp"], lines=view["lines"])
-            last = next((earlier for earlier in steps[::-1] if earlier.get("path") == step["path"]), step)
-            step["news"] = last.get("stamp", step["stamp"]) != step["stamp"] and not step["waits"]
-        evidence = loop_evidence(self.config, steps, step)
-        step.update(streak=evidence["streak"], since=evidence["since"])
-        if invited := invitation(steps, step):
-            step["invited"], refund = True, invited.pop("refund", 0)
-            needless = invited in calls_since(steps, is_change) or invited.get("blocked")
-            return [entry("dedup", "retry", avoided=-refund)] if refund and needless else []
-        if self.watches(step) and (found := guard_loop(self.config, step, evidence)):
-            return self.decide(found, step)
-        if view and dedupes(self.config, step):
-            return self.decide(guard_read(step, view, self.history["files"].get(digest(step["path"]), {})), step)
-        if step["tool"] == "WebFetch" and dedupes(self.config, step):
-            return self.decide(guard_fetch(step, self.history["outputs"].get(step["call"], {})), step)
-        return []
-
-    def settle(self, step: Step, result: Json) -> None:
-        """Record a call's result from the first event that has it, which is before any replacement."""
-        if step["status"]:
-            return
-        step.update(result)
-        if step["status"] == "refused":
-            if not step.get("blocked") and step["text"].startswith(BY_THE_PERSON):
-                self.mark("answer")
-            return
-        step["error"] = error_of(step)
-        step["fresh"] = not any(other is not step and (other["call"], other.get("result")) == (
-            step["call"], step["result"]) for other in self.steps)
-        if step.pop("blocked", None) or step["tool"] in ANSWER_TOOLS:  # An `ask` that ran was approved.
-            self.mark("answer")
-        if step["kind"] == "edit" and step["status"] == "ok":
-            self.history["thrash"] = [{}, {}]
-        self.announce(step)
-
-    def after_call(self, step: Step, output: Json) -> list[Verdict]:
-        """PostToolUse: replace an output that the agent already has, or one that is too large."""
-        if not output:
-            return []
-        steps = self.before(step)
-        self.settle(step, {key: value for key, value in output.items() if key != "trim"})
-        if dedupes(self.config, step) and step["status"] == "ok" and not invitation(steps, step):
-            known = self.history["outputs"].get(step["call"], {})
-            if note := guard_same_output(step, known, output["shown"]):
-                full = len(output["trim"]["message"]) if "trim" in output else output["shown"]
-                step.update(invites=True, refund=full)
-                return self.decide(note, step)
-        return self.decide(output.get("trim"), step)
-
-    def after_failure(self, step: Step) -> list[Verdict]:
-        """PostToolUseFailure: only this event says that an MCP call or a Read failed."""
-        result = outcome(field(self.event, "error"), failed=True)
-        self.settle(step, {**result, "status": "refused"} if self.event.get("is_interrupt") else result)
-        return []
-
-    def after_batch(self, first: Step, calls: list[Json]) -> list[Verdict]:
-        """PostToolBatch: record what the model was shown, then warn or halt."""
-        steps = [first, *map(self.step_for, calls[1:])]
-        texts, found = [text_of(call.get("tool_response")) for call in calls], []
-        for step, text in zip(steps, texts):
-            if not step["status"]:
-                self.settle(step, batch_outcome(step["tool"], text))
-            found += self.deliver(step, text)
-        self.history["turn"] += 1
-        for step in reversed(steps):
-            if step["status"] != "refused" and self.watches(step):
-                so_far = [*self.before(step), step]
-                loop = guard_same_error(so_far) or guard_similar(self.config, so_far, self.world.likeness)
-                if loop:
-                    found += self.decide(loop, step)
-                    break
-        if any(step["status"] == "rejected" for step in steps):  # These had no PreToolUse.
-            found += self.spend(steps[-1])
-        return self.halting(found) + self.relay("\n".join(texts) if self.run["notes"] else "")
-
-    def deliver(self, step: Step, text: str) -> list[Verdict]:
-        """Remember what has now reached the model, and charge what it reads back from a spill."""
-        if step["status"] == "refused":
-            return []
-        step["shown"] = max(step.get("shown", 0), len(text))
-        found = [entry("trim", "read-back", avoided=-len(text))] if mentions_spill(step["input"]) else []
-        if step["status"] != "ok":
-            self.history["outputs"].pop(step["call"], None)
-            if step["kind"] == "edit":
-                self.history["files"].pop(digest(step["path"]), None)
-        elif step["tool"] == "Read":
-            found += self.deliver_read(step, text)
-        elif dedupes(self.config, step):
-            first = self.history["outputs"].get(step["call"], step)["time"]  # A hit does not renew the client's cache.
-            fetched = first if step["time"] - first < FETCH_CACHE else step["time"]
-            known = {"result": step["result"], "shown": step["shown"], "time": fetched}
-            newest(self.history["outputs"], step["call"], known, REMEMBERED)
-        return found
-
-    def deliver_read(self, step: Step, text: str) -> list[Verdict]:
-        """Remember the lines of a Read, provided that the file held still while it ran."""
-        key, count = digest(step["path"]), delivered_count(text)
-        known = self.history["files"].pop(key, {})
-        if step.get("lines") and count and self.world.look(step)["stamp"] == step["stamp"]:
-            first, last = step["lines"]
-            ranges = known["ranges"][-7:] if known.get("stamp") == step["stamp"] else []
-            known = {"stamp": step["stamp"], "ranges": [*ranges, [first, min(last, first + count - 1)]]}
-            newest(self.history["files"], key, known, REMEMBERED)
-        before, now = self.history["thrash"]
-        if step["path"] in now or step["waits"] or not self.watches(step):
-            return []
-        newest(now, step["path"], before.get(step["path"], 0) + 1, HISTORY_STEPS)
-        return self.decide(guard_thrash(before, now, step["path"]), step)
-
-    def at_prompt(self) -> list[Verdict]:
-        """UserPromptSubmit: start a run, unless this is only the client reporting on a background task."""
-        prompt, prompt_id = field(self.event, "prompt"), digest(field(self.event, "prompt_id"))
-        if prompt.lstrip().startswith("<task-notification>"):
-            self.mark("notification")
-            self.tell_others()
-            if prompt_id != self.run["prompt_id"]:  # A new turn, so there may have been a rewind, which fires nothing.
-                self.run.update(prompt_id=prompt_id, contexts=self.run["contexts"] + 1)
-            return self.relay()
-        if self.run["prompt"] == digest(prompt_id + prompt) and not self.run["calls"]:
-            return []  # The same event again.
-        notes = self.relay()
-        self.start_run(prompt=digest(prompt_id + prompt), prompt_id=prompt_id)
-        return [entry("run", "prompt", counts={"runs": 1}), *notes]
-
-    def start_run(self, **facts: str) -> None:
-        """Begin a new run. Each agent's history learns of it at its next event."""
-        self.run.update({**new_run(self.run["number"] + 1), "forked": self.run["forked"], **facts})
-        if self.config["budget_tokens"]:
-            self.world.count_tokens(self.run, field(self.event, "transcript_path"))
-
-    def at_start(self) -> list[Verdict]:
-        """SessionStart: forget what may have left the context."""
-        source = field(self.event, "source")
-        if source == "fork":  # The new transcript will begin with a copy of the old one, usage and all.
-            self.start_run(forked=time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(self.world.now)))
-        elif source != "compact":
-            self.start_run()
-        else:
-            self.mark("compact")
-            self.history.update(files={}, outputs={})
-            if self.history["thrash"][1]:
-                self.history["thrash"] = [self.history["thrash"][1], {}]
-        return []
-
-    def at_end(self) -> list[Verdict]:
-        """SessionEnd: give the reason once more if the last run was halted."""
-        reason, self.run["halted"] = self.run["halted"], ""
-        return [entry("run", "farewell", message=reason, counted=True)] if reason else []
-
-
-# ---- The world: time, files and spills
-
-STAMP_BYTES = 1 << 20  # Four times what the client reads whole. A larger file is known by its times and size alone.
-
-
-class World:
-    """All that the guards may ask of the machine. `scan` and `eval` put a recorded world in its place."""
-
-    def __init__(self, session: str = "", project: str = "") -> None:
-        self.now, self.session, self.project = time.time(), session[:200], project[:1000]
-
-    def look(self, step: Step) -> Json:
-        """Return a file's stamp, which changes when it does, and the lines and size that this Read would give."""
-        view: Json = {"stamp": "missing", "lines": [], "chars": 0}
-        try:
-            status = os.stat(step["path"])
-            view["stamp"] = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
-            if status.st_size > STAMP_BYTES or os.path.isdir(step["path"]):
-                return view
-            if not os.path.isfile(step["path"]):  # A device or a pipe: reading could block, and is never the same.
-                return {**view, "stamp": step["id"]}
-            with open(step["path"], "rb") as file:
-                content = file.read(STAMP_BYTES)
-        except (OSError, ValueError):
-            return view
-        view["stamp"] = digest(view["stamp"].encode() + content)
-        lines = content.removesuffix(b"\n").split(b"\n")
-        if wanted := wanted_lines(step["input"], len(lines)):
-            text = b"\n".join(lines[wanted[0] - 1 : wanted[1]]).decode("utf-8", "replace")
-            view.update(lines=wanted, chars=len(text) + sum(len(str(n)) + 1 for n in range(wanted[0], wanted[1] + 1)))
-        return view
-
-    def likeness(self, first: str, second: str) -> float:
-        """Return how alike two texts are, from 0 to 1."""
-        return hashed_likeness(first, second)
-
-    def open_saved(self, path: str, start: str) -> BinaryIO:
-        """Open the file in which the client saved the output that begins with `start`."""
-        if not os.path.isfile(path):
-            raise OverloopError(f"the client's saved output {path} is missing, so it was not trimmed")
-        return open(path, "rb")
-
-    def spill(self, config: Config, name: str, stream: BinaryIO, facts: Json) -> None:
-        """Save an output whole. If that fails this raises, and nothing is cut."""
-        stream.seek(0)
-        write_file(home("spill", name + ".txt"), iter(lambda: stream.read(CHUNK), b""))
-        info = {"version": FORMAT, **facts, "session": self.session, "project": self.project}
-        write_file(home("spill-info", name + ".json"), [encode(dumps(info))])
-        delete_spills(expired("spill", config["spill_max_days"], config["spill_max_mb"]))
-
-    def count_tokens(self, run: Json, transcript: str) -> None:
-        """Add to a run the usage that its transcripts have gained. A run's first call only notes where they end."""
-        starting, run["offsets"] = run["offsets"] is None, run["offsets"] or {}
-        subagents = os.path.join(transcript.removesuffix(".jsonl"), "subagents")
-        walk = os.walk(subagents) if os.path.isdir(subagents) else ()
-        paths = [os.path.join(folder, name) for folder, _, names in walk for name in names]
-        for path in (path for path in [transcript, *paths] if path.endswith(".jsonl") and os.path.isfile(path)):
-            size, key = os.path.getsize(path), digest(path)
-            if run["offsets"].setdefault(key, size if starting else 0) < size:
-                with open(path, "rb") as file:
-                    file.seek(run["offsets"][key])
-                    for line in (line for line in file if line.endswith(b"\n")):  # The last may be half written.
-                        run["offsets"][key] += len(line)
-                        if b'"usage"' in line:
-                            add_usage(run, parse_row(line))
-
-
-def parse_row(line: bytes) -> Json:
-    """Parse one line of a file of JSON objects. Anything unreadable is empty."""
-    try:
-        row = loads(line.decode("utf-8-sig" if line.startswith(b"\xef") else "utf-8", "replace").strip())
-    except (ValueError, RecursionError):
-        return {}
-    return row if isinstance(row, dict) else {}
+STAMP_BYTES = 1 << 20  # Four times what Claude Code reads whole. A larger file is known by its times and size alone.
 
 
 def delete_spills(names: Iterable[str]) -> None:
@@ -1779,16 +2944,156 @@ def delete_spills(names: Iterable[str]) -> None:
             remove(home("spill-info", name[:16] + ".json"))
 
 
-# ---- Storage: state, ledger and incidents
+def link_or_copy(source: str, target: str) -> None:
+    """Make a file appear in a second place, without using more space where that is possible."""
+    make_folder(os.path.dirname(target))
+    remove(target)
+    try:
+        os.link(source, target)
+    except OSError:
+        with open(source, "rb") as file:
+            write_file(target, iter(lambda: file.read(CHUNK), b""))
+
+
+class Machine(World):
+    """The world of a live session."""
+
+    def __init__(self, config: Config, host: Host, origin: Origin) -> None:
+        self.now = time.time()
+        self.config = config
+        self.host = host
+        self.origin = origin
+
+    def timestamp(self) -> str:
+        return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(self.now))
+
+    def look(self, call: Call) -> FileView:
+        view = FileView("missing")
+        try:
+            status = os.stat(call.path)
+            view.stamp = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
+            if status.st_size > STAMP_BYTES or os.path.isdir(call.path):
+                return view
+            if not os.path.isfile(call.path):  # A device or a pipe: reading could block, and is never the same.
+                return FileView(f"{call.id} {self.now}")
+            with open(call.path, "rb") as file:
+                content = file.read(STAMP_BYTES)
+        except (OSError, ValueError):
+            return view
+        view.stamp = digest(view.stamp.encode() + content)
+        lines = content.removesuffix(b"\n").split(b"\n")
+        view.lines = wanted_lines(call, len(lines))
+        if view.lines:
+            first, last = view.lines
+            text = b"\n".join(lines[first - 1 : last]).decode("utf-8", "replace")
+            view.chars = len(text) + sum(len(str(number)) + 1 for number in range(first, last + 1))
+        return view
+
+    def likeness(self, first: str, second: str) -> float:
+        return hashed_likeness(first, second)
+
+    def chunks(self, result: Result) -> Iterable[bytes]:
+        if not result.saved_path:
+            yield from super().chunks(result)
+            return
+        if not os.path.isfile(result.saved_path):
+            raise OverloopError(f"the saved output {result.saved_path} is missing, so it was not trimmed")
+        with open(result.saved_path, "rb") as file:
+            while chunk := file.read(CHUNK) + file.readline(CHUNK):
+                yield chunk
+
+    def spill_path(self, call: Call, survey: Survey) -> str:
+        name = digest(dumps([self.origin.session, call.tool, call.target, survey.fingerprint]))
+        if folder := self.host.readable_folder(self.origin):
+            return os.path.join(folder, f"overloop-spill-{name}.txt")
+        return home("spill", f"{name}.txt")
+
+    def looks_into_spill(self, call: Call) -> bool:
+        target = f"{call.command} {call.path} {field(call.input, 'path')}".replace("\\", "/")
+        if "/spill" not in target:
+            return False
+        return any(f"{folder}/spill" in target for folder in (os.path.basename(home()), "OVERLOOP_HOME"))
+
+    def save_spill(self, path: str, call: Call, result: Result) -> None:
+        name = path.removesuffix(".txt")[-16:]
+        write_file(home("spill", name + ".txt"), self.chunks(result))
+        if self.host.readable_folder(self.origin):
+            link_or_copy(home("spill", name + ".txt"), path)
+        info = {
+            "version": FORMAT,
+            "tool": call.tool,
+            "summary": step_of(call).label,
+            "chars": survey_of(result, self).chars,
+            "session": self.origin.session[:200],
+            "project": self.origin.project[:1000],
+        }
+        write_file(home("spill-info", name + ".json"), [encode(dumps(info))])
+        delete_spills(expired("spill", self.config.spill_max_days, self.config.spill_max_mb))
+
+    def count_tokens(self, meter: Meter) -> None:
+        for path in filter(os.path.isfile, self.host.transcripts(self.origin)):
+            key = digest(path)
+            if not meter.has_offsets:  # What a run finds there at its start belongs to earlier runs.
+                meter.offsets[key] = os.path.getsize(path)
+            elif meter.offsets.setdefault(key, 0) < os.path.getsize(path):
+                meter.offsets[key] = self.count_from(meter, path, meter.offsets[key])
+        meter.has_offsets = True
+
+    def count_from(self, meter: Meter, path: str, offset: int) -> int:
+        """Add the usage in a transcript past an offset to a meter, and return how far it got."""
+        with open(path, "rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break  # It is half written.
+                offset += len(line)
+                usage = self.host.usage(parse_row(line)) if b"usage" in line else None
+                if usage and usage.timestamp >= meter.counts_from:
+                    meter.add(usage.request_id, usage.context_tokens + usage.output_tokens)
+        return offset
+
+
+# ---- Session state
 
 STATE_BYTES = 240 << 10
-# folder: (days, megabytes). Spills have their limits in the configuration.
-RETENTION = {"state": (7, 50), "incidents": (90, 50)}
-COUNTERS = ("loops_blocked", "loop_warnings", "reads_blocked", "outputs_trimmed", "halts", "chars_saved", "runs",
-            "runs_looped")
-# Ledger rows are summed ever more coarsely as they age: (up to this age, by this period). Older ones go by day.
-LEDGER_PERIODS = ((2 * HOUR, MINUTE), (2 * DAY, 15 * MINUTE))
-LEDGER_SLACK, LEDGER_SESSIONS = 128 << 10, 2000
+STATE_VERSION = 2  # Raise it when a field of a Record is renamed or changes its meaning.
+MARSHAL_VERSION = 4  # The newest that every supported Python reads, so hooks on different Pythons share their state.
+RECORDS = {kind.__name__: kind for kind in Record.__subclasses__()}
+
+
+def flattened(value: Any) -> Any:
+    """Turn a record, or a list or mapping of them, into plain data."""
+    if isinstance(value, list):
+        return [flattened(item) for item in value]
+    if isinstance(value, dict):
+        return {key: flattened(item) for key, item in value.items()}
+    if value is None:
+        return None
+    fields = vars(value)
+    if value.nested:
+        fields = {**fields, **{name: flattened(getattr(value, name)) for name in value.nested}}
+    return type(value).__name__, fields
+
+
+def restored(value: Any) -> Any:
+    """Undo `flattened`."""
+    if isinstance(value, list):
+        return [restored(item) for item in value]
+    if isinstance(value, dict):
+        return {key: restored(item) for key, item in value.items()}
+    if value is None:
+        return None
+    kind, fields = value
+    record = object.__new__(RECORDS[kind])
+    for name in record.nested:
+        fields[name] = restored(fields[name])
+    record.__dict__ = fields
+    return record
+
+
+def pack(record: Record) -> bytes:
+    """Return a record as bytes."""
+    return marshal.dumps(flattened(record), MARSHAL_VERSION)
 
 
 def state_path(session: str) -> str:
@@ -1798,55 +3103,64 @@ def state_path(session: str) -> str:
 
 def state_header(body: bytes) -> bytes:
     """Return the first line of a state file. Whatever does not match it, torn or from another version, is dropped."""
-    return f"overloop state {FORMAT} {__version__} {marshal.version} {digest(body)}".encode()
+    return f"overloop state {STATE_VERSION} {__version__} {digest(body)}".encode()
 
 
-def load_state(session: str, agent: str) -> tuple[Json, Json, dict[str, bytes]]:
-    """Return a session's run, one agent's history, and the other agents' histories still packed."""
-    header, _, body = read_file(state_path(session)).partition(b"\n")
-    if header != state_header(body):
-        return new_run(), new_history(), {}
-    run, packed = marshal.loads(body)
-    return run, marshal.loads(packed.pop(digest(agent))) if digest(agent) in packed else new_history(), packed
+class State:
+    """A session's run, one agent's history, and the other agents' histories still packed."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.path = state_path(origin.session)
+        self.key = digest(origin.agent)
+        self.run = Run()
+        self.history = History()
+        self.others: dict[str, bytes] = {}
+        header, _, body = read_file(self.path).partition(b"\n")
+        if header == state_header(body):
+            run, self.others = marshal.loads(body)
+            self.run = restored(run)
+        if self.key in self.others:
+            self.history = restored(marshal.loads(self.others.pop(self.key)))
+
+    def body(self) -> bytes:
+        """Return the state as bytes."""
+        return marshal.dumps((flattened(self.run), {**self.others, self.key: pack(self.history)}), MARSHAL_VERSION)
+
+    def save(self) -> None:
+        """Write the state. To stay in bounds it drops the agents idle the longest, then old steps."""
+        if self.history.run_number != self.run.number:
+            self.others = {}
+        while len(body := self.body()) > STATE_BYTES and (self.others or self.history.steps):
+            if self.others:
+                del self.others[next(iter(self.others))]
+            else:
+                del self.history.steps[: len(self.history.steps) // 4 + 1]
+        # Not write_file: a rename over a file makes ext4 flush it, and a history that lacks an event is best lost.
+        remove(self.path)
+        with open_private(self.path, "wb") as file:
+            file.write(state_header(body) + b"\n" + body)
 
 
-def save_state(session: str, agent: str, run: Json, history: Json, packed: dict[str, bytes]) -> None:
-    """Write a session's state. To stay in bounds it drops the agents idle the longest, then old steps."""
-    packed[digest(agent)] = marshal.dumps(history)
-    while len(body := marshal.dumps((run, packed))) > STATE_BYTES and (len(packed) > 1 or history["steps"]):
-        if len(packed) > 1:
-            del packed[next(iter(packed))]
-        else:
-            del history["steps"][: len(history["steps"]) // 4 + 1]
-            packed[digest(agent)] = marshal.dumps(history)
-    # Not write_file: a rename over a file makes ext4 flush it, and a history that lacks an event is best lost.
-    remove(state_path(session))
-    with open_private(state_path(session), "wb") as file:
-        file.write(state_header(body) + b"\n" + body)
+# ---- The ledger
+
+COUNTERS: tuple[Count, ...] = (
+    "loops_blocked",
+    "loop_warnings",
+    "reads_blocked",
+    "outputs_trimmed",
+    "halts",
+    "chars_saved",
+    "runs",
+    "runs_looped",
+)
+# Ledger rows are summed ever more coarsely as they age: (up to this age, by this period). Older ones go by day.
+LEDGER_PERIODS = ((2 * HOUR, MINUTE), (2 * DAY, 15 * MINUTE))
+LEDGER_SLACK, LEDGER_SESSIONS = 128 << 10, 2000
 
 
-def chars_saved(found: Verdict) -> int:
-    """Return what a verdict kept out of the model's context, less its own words."""
-    if found["action"] == "ask" or found.get("person"):
-        return 0
-    avoided = found.get("avoided", 0) if found["action"] != "warn" else 0
-    return int(avoided - len(found["message"] + found.get("notice", "")))
-
-
-def counts_of(found: Verdict) -> Json:
-    """Return what a verdict adds to the counters."""
-    guard, action = found["guard"], found["action"]
-    stopped = action not in ("", "warn")
-    counts = {
-        "loops_blocked": guard == "loop" and stopped and found["rule"] != "same-error",
-        "loop_warnings": guard == "loop" and action == "warn",
-        "reads_blocked": guard == "dedup" and stopped,
-        "outputs_trimmed": guard == "trim" and stopped,
-        "halts": action == "halt" and "incident" in found,  # Once, however many calls it stops.
-        "chars_saved": chars_saved(found),
-        **found.get("counts", {}),
-    }
-    return {name: int(count) for name, count in counts.items() if count}
+def json_line(row: Json) -> bytes:
+    """Return one line of a file of JSON objects."""
+    return encode(dumps(row) + "\n")
 
 
 def read_ledger() -> tuple[list[Json], int]:
@@ -1858,7 +3172,8 @@ def read_ledger() -> tuple[list[Json], int]:
                 row = parse_row(line)
                 if 0 < field(row, "time", int) < 2**34:
                     names = {key: field(row, key) for key in ("project", "session", "guard")}
-                    rows.append({"time": row["time"], **names, **{k: row[k] for k in COUNTERS if field(row, k, int)}})
+                    counts: Json = {name: row[name] for name in COUNTERS if field(row, name, int)}
+                    rows.append({"time": row["time"], **names, **counts})
                 elif "version" not in row:
                     damaged += 1
     return rows, damaged
@@ -1881,18 +3196,43 @@ def fold_ledger(now: float) -> None:
     write_file(home("ledger.jsonl"), [encode(dumps({"version": FORMAT, "folded": len(body)}) + "\n"), body], sync=True)
 
 
+def ends_with_newline(file: BinaryIO) -> bool:
+    """Tell whether the last line of a file is whole."""
+    file.seek(-1, os.SEEK_END)
+    return file.read() == b"\n"
+
+
 def record(rows: list[Json], now: float) -> None:
     """Append rows to the ledger, and fold it each time it has doubled."""
     with lock(home("ledger.lock")):
         with open_private(home("ledger.jsonl"), "a+b") as ledger:
             ledger.seek(0)
             header = ledger.readline(100)
-            ledger.seek(-1 if header else 0, os.SEEK_END)
-            start = dumps({"version": FORMAT}) + "\n" if not header else "" if ledger.read() == b"\n" else "\n"
-            ledger.write(encode(start + "".join(dumps(row) + "\n" for row in rows)))
+            if not header:
+                ledger.write(json_line({"version": FORMAT}))
+            elif not ends_with_newline(ledger):  # A hook was killed in mid-line.
+                ledger.write(b"\n")
+            ledger.write(b"".join(map(json_line, rows)))
             size = ledger.tell()
         if size > 2 * min(field(parse_row(header), "folded", int), size) + LEDGER_SLACK:
             fold_ledger(now)
+
+
+def record_tallies(tallies: Sequence[Tally], origin: Origin, now: float) -> None:
+    """Add a decision's counts to the ledger, in one row for each guard."""
+    rows: dict[str, Json] = {}
+    for tally in tallies:
+        where = {"time": int(now), "project": origin.project[:1000], "session": origin.session[:200]}
+        row = rows.setdefault(tally.source, {**where, "guard": tally.source})
+        for name, count in tally.counts.items():
+            row[name] = row.get(name, 0) + count
+    if rows:
+        record(list(rows.values()), now)
+
+
+# ---- Expiry
+
+RETENTION = {"state": (7, 50), "incidents": (90, 50)}  # Days and megabytes. Spills have theirs in the configuration.
 
 
 def sweep(config: Config) -> None:
@@ -1900,7 +3240,7 @@ def sweep(config: Config) -> None:
     if os.path.exists(home("swept")) and 0 <= time.time() - os.path.getmtime(home("swept")) < HOUR:
         return
     write_file(home("swept"), [])
-    delete_spills(expired("spill", config["spill_max_days"], config["spill_max_mb"]))
+    delete_spills(expired("spill", config.spill_max_days, config.spill_max_mb))
     for folder, limits in RETENTION.items():
         for name in expired(folder, *limits):
             remove(home(folder, name))
@@ -1908,6 +3248,8 @@ def sweep(config: Config) -> None:
         if not os.path.exists(home("spill", name[:16] + ".txt")):
             remove(home("spill-info", name))
 
+
+# ---- Secrets
 
 SECRET_NAME = r"(?i:secret|token|passw(?:or)?d|passphrase|apikey|[a-z][_-](?:key|pass|pwd)|cookie)"
 # Each has one group, the secret. Every repeat is bounded or ends the pattern, so matching takes linear time.
@@ -1944,45 +3286,6 @@ def mask_secrets(value: Any, seen: dict[str, int], key: str = "") -> Any:
     return value
 
 
-def case_steps(steps: list[Step], found: Verdict) -> list[Json]:
-    """Return a history as the steps of a case file."""
-    if found["rule"] == "thrash":  # The evidence outlives the history, so it is set out afresh.
-        lap = [{"tool": "Read", "input": {"file_path": path}} for path in found["files"]]
-        return lap + [{"event": "compact"}, *lap] * THRASH_COMPACTIONS
-    case, turn, recent = [], None, steps[-HISTORY_STEPS:]
-    for step in recent:
-        at = round(step["time"] - recent[0]["time"], 2)
-        if not step["call"]:
-            case.append({"event": step["kind"], "time": at})
-            continue
-        facts = {"result": step.get("text"), "file": step.get("stamp"), "parallel": step["turn"] == turn or None,
-                 "error": step["status"] in ("failed", "rejected") or None, "blocked": step.get("blocked")}
-        case.append({"tool": step["tool"], "input": step["input"], "cwd": step["cwd"], "time": at,
-                     **{key: value for key, value in facts.items() if value is not None}})
-        turn = step["turn"]
-    return case
-
-
-def save_incident(judge: Judge, found: Verdict) -> None:
-    """Write an episode's case file, anew each time it escalates, and send word when it opens."""
-    steps, path = case_steps(judge.steps, found), home("incidents", found["incident"] + ".json")
-    calls = sum("tool" in step for step in steps)
-    case = {
-        "version": FORMAT, "id": found["incident"], "time": int(judge.world.now), "overloop": __version__,
-        "session": judge.world.session, "agent": judge.agent[:200], "project": judge.world.project,
-        **{key: found[key] for key in ("guard", "rule", "action", "summary", "message")},
-        "evidence": {"last_calls": min(calls, judge.history["count"] - found.get("first", 1) + 1)},
-        "settings": {key: value for key, value in judge.config.items() if key != "notify_command"},
-        "spent": {"calls": max(judge.run["calls"] - calls, 0), "tokens": judge.run["tokens"]},
-        "steps": steps, "expect": {"guard": found["guard"], "catch": {"warn": calls}},
-    }
-    write_file(path, [encode(dumps(mask_secrets(case, {})) + "\n")])
-    for name in expired("incidents", *RETENTION["incidents"]):
-        remove(home("incidents", name))
-    if found["opens"] and judge.config["notify_command"]:
-        notify_detached(path)
-
-
 # ---- Notification
 
 NOTIFY_SECONDS = 30
@@ -1995,8 +3298,14 @@ def notify(command: list[str], document: bytes) -> str:
 
     with tempfile.TemporaryFile() as output:  # Not a pipe, which a child left behind would hold open.
         try:
-            code = subprocess.run([os.path.expanduser(command[0]), *command[1:]], input=document, stdout=output,
-                                  stderr=output, timeout=NOTIFY_SECONDS, check=False).returncode
+            code = subprocess.run(
+                [os.path.expanduser(command[0]), *command[1:]],
+                input=document,
+                stdout=output,
+                stderr=output,
+                timeout=NOTIFY_SECONDS,
+                check=False,
+            ).returncode
         except subprocess.TimeoutExpired:
             return f"notify_command was stopped after {NOTIFY_SECONDS} s"
         except (OSError, ValueError) as error:
@@ -2007,7 +3316,7 @@ def notify(command: list[str], document: bytes) -> str:
 
 def notify_from_stdin() -> None:
     """Be the detached process that waits for the user's command and logs its failure."""
-    if problem := notify(load_config()[0]["notify_command"], sys.stdin.buffer.read()):
+    if problem := notify(load_config()[0].notify_command, sys.stdin.buffer.read()):
         log_error(problem)
 
 
@@ -2020,147 +3329,191 @@ def notify_detached(path: str) -> None:
         with open(path, "rb") as incident:
             subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", code, os.path.dirname(os.path.abspath(__file__))],
-                stdin=incident, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=home(),
-                env={**os.environ, "OVERLOOP_HOME": home()}, start_new_session=True,
+                stdin=incident,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=home(),
+                env={**os.environ, "OVERLOOP_HOME": home()},
+                start_new_session=True,
                 creationflags=0x08000200 if os.name == "nt" else 0,  # CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP
             )
     except OSError as error:
         log_error(f"notify_command could not start: {error}")
 
 
+# ---- Incidents
+
+
+def case_step(step: Step, start: float, is_parallel: bool) -> Json:
+    """Return a step as a case file has it."""
+    at = round(step.time - start, 2)
+    if step.mark:
+        return {"event": step.mark, "time": at}
+    case: Json = {"tool": step.tool, "input": step.input, "cwd": step.cwd, "time": at}
+    if step.status == "rejected":
+        case["result"] = REJECTION + step.excerpt
+    elif step.result_print:
+        case["result"] = step.excerpt
+    facts = {
+        "file": step.file_stamp,
+        "parallel": is_parallel,
+        "error": step.status in ("failed", "rejected"),
+        "image": step.has_image,
+        "blocked": step.stopped_by,
+    }
+    return {**case, **{key: value for key, value in facts.items() if value}}
+
+
+def case_steps(steps: list[Step], finding: Finding) -> list[Json]:
+    """Return a history as the steps of a case file."""
+    if finding.files:  # The evidence of thrash outlives the history, so it is set out afresh.
+        lap: list[Json] = [{"tool": "Read", "input": {"file_path": path}} for path in finding.files]
+        return lap + [{"event": "compact"}, *lap] * THRASH_COMPACTIONS
+    recent = steps[-HISTORY_STEPS:]
+    case = []
+    message = None
+    for step in recent:
+        case.append(case_step(step, recent[0].time, is_parallel=step.message == message))
+        if not step.mark:
+            message = step.message
+    return case
+
+
+def save_incident(engine: Engine, incident: Incident) -> None:
+    """Write an episode's case file, anew each time it escalates, and send word when it opens."""
+    finding = incident.finding
+    steps = case_steps(engine.history.steps, finding)
+    calls = len([step for step in steps if "tool" in step])
+    case = {
+        "version": FORMAT,
+        "id": incident.name,
+        "time": int(engine.world.now),
+        "overloop": __version__,
+        "session": engine.origin.session[:200],
+        "agent": engine.origin.agent[:200],
+        "project": engine.origin.project[:1000],
+        "guard": finding.guard,
+        "rule": finding.rule,
+        "action": finding.action,
+        "summary": finding.summary,
+        "message": finding.message(),
+        "evidence": {"last_calls": min(calls, engine.history.calls - finding.first_call + 1)},
+        "settings": {key: value for key, value in vars(engine.config).items() if key != "notify_command"},
+        "spent": {"calls": max(engine.run.meter.calls - calls, 0), "tokens": engine.run.meter.tokens},
+        "steps": steps,
+        "expect": {"guard": finding.guard, "catch": {"warn": calls}},
+    }
+    path = home("incidents", incident.name + ".json")
+    write_file(path, [json_line(mask_secrets(case, {}))])
+    for name in expired("incidents", *RETENTION["incidents"]):
+        remove(home("incidents", name))
+    if incident.is_new and engine.config.notify_command:
+        notify_detached(path)
+
+
 # ---- The hook
 
 
-def answer(event: Json, verdicts: list[Verdict]) -> Json:
-    """Put verdicts in the client's terms. There is no way to say `allow`, which would skip its permission check."""
-    name, reply, specific, context, person = event.get("hook_event_name"), {}, {}, [], []
-    for found in verdicts:
-        action, message = found["action"], found["message"]
-        if action == "replace":
-            specific["updatedToolOutput"] = with_output(event["tool_name"], event["tool_response"], message)
-            context.append(found.get("notice"))
-        elif action in ("deny", "ask", "halt") and name == "PreToolUse":
-            specific.update(permissionDecision="ask" if action == "ask" else "deny", permissionDecisionReason=message)
-        elif action != "halt" and not found.get("person"):
-            context.append(message)
-        if action == "halt":
-            reply.update({"continue": False, "stopReason": message})
-        if action == "halt" or found.get("person") or found["rule"] == "relay":
-            person.append(message)
-    if any(context):
-        specific["additionalContext"] = "\n".join(filter(None, context))
-    if person:
-        reply["systemMessage"] = "\n".join(person)
-    return {**reply, "hookSpecificOutput": {"hookEventName": name, **specific}} if specific else reply
-
-
-def in_session(config: Config, event: Json, world: World, work: Callable[[Judge], list[Verdict]]) -> list[Verdict]:
+def in_session(world: Machine, work: Callable[[Engine], Decision]) -> Decision:
     """Do some judging under the session's lock, and store all that follows from it before anyone is answered."""
-    session, agent = field(event, "session_id"), field(event, "agent_id")
-    with lock(state_path(session).removesuffix(".state") + ".lock"):
-        run, history, others = load_state(session, agent)
-        judge = Judge(config, run, history, event, world)
-        verdicts = work(judge)
-        save_state(session, agent, run, history, others if history["run"] == run["number"] else {})
-        new = [found for found in verdicts if not found.get("counted")]
-        for found in new:
-            if "incident" in found:
-                save_incident(judge, found)
-        if new:
-            where = {"time": int(world.now), "project": world.project, "session": world.session}
-            record([{**where, "guard": found["guard"], **counts_of(found)} for found in new], world.now)
-    return verdicts
+    with lock(state_path(world.origin.session).removesuffix(".state") + ".lock"):
+        state = State(world.origin)
+        engine = Engine(world.config, world.host, world, world.origin, state.run, state.history)
+        decision = work(engine)
+        state.save()
+        for incident in decision.incidents:
+            save_incident(engine, incident)
+        record_tallies(decision.tallies, world.origin, world.now)
+    return decision
 
 
-def read_event(raw: bytes) -> Json:
-    """Parse what the client sent. It is UTF-8, whatever the console's code page."""
+def handle(payload: Json, host: Host) -> Decision:
+    """Take one payload through the guards."""
+    world = Machine(load_config()[0], host, host.origin(payload))
+    events = host.read(payload)
+    for event in events:
+        if isinstance(event, CallFinished) and event.result.saved_path:
+            survey_of(event.result, world)  # It takes a while, so it is done before the lock is taken.
+    decision = in_session(world, lambda engine: engine.judge(events))
+    if any(isinstance(event, (SessionStarted, Prompt)) for event in events):
+        sweep(world.config)
+    return decision
+
+
+def parse_payload(raw: bytes) -> Json:
+    """Parse what the host sent. It is UTF-8, whatever the console's code page."""
     try:
         if len(raw) > MAX_BYTES:
             raise OverloopError(f"larger than the limit of {MAX_BYTES >> 20} MB")
-        event = loads_bounded(raw.decode("utf-8", "replace").removeprefix("\ufeff"))
+        payload = loads_bounded(raw.decode("utf-8", "replace").removeprefix("\ufeff"))
     except (OverloopError, ValueError) as error:
         raise OverloopError(f"unreadable event: {error}") from None
-    if not field(event, "hook_event_name") or not field(event, "session_id"):
-        raise OverloopError("unreadable event: it needs a hook_event_name and a session_id")
-    return dict(event)
+    if not isinstance(payload, dict):
+        raise OverloopError("unreadable event: it is not a JSON object")
+    return payload
 
 
-def project_of(event: Json) -> str:
-    """Return the folder under which an event is counted."""
-    return os.environ.get("CLAUDE_PROJECT_DIR") or str(field(event, "cwd"))
-
-
-def handle(event: Json) -> list[Verdict]:
-    """Take one event through the guards."""
-    config, world = load_config()[0], World(event["session_id"], project_of(event))
-    # A large output takes a while, and needs no history, so it is dealt with before the lock is taken.
-    output = guard_size(config, event, world) if event["hook_event_name"] == "PostToolUse" else {}
-    verdicts = in_session(config, event, world, lambda judge: judge.verdicts(output))
-    if event["hook_event_name"] in ("SessionStart", "UserPromptSubmit"):
-        sweep(config)
-    return verdicts
-
-
-def fail_open(raw: bytes, error: BaseException) -> None:
-    """Log a fault, and drop the session's history: with an event missing from it, it could justify a wrong block."""
-    session = raw[:4096].partition(b'"session_id"')[2].split(b'"')[1:2]
+def session_in(raw: bytes, host: Host) -> str:
+    """Return the session of a payload, even of one that cannot be parsed."""
     try:
-        name = field(read_event(raw), "session_id")
+        return host.origin(parse_payload(raw)).session
     except Exception:
-        name = b"".join(session).decode("utf-8", "replace")
-    remove(state_path(name))
-    line, trace = 0, error.__traceback__
-    while trace and trace.tb_frame.f_globals is globals():
-        line, trace = trace.tb_lineno, trace.tb_next
-    known = isinstance(error, (OverloopError, OSError))
-    log_error(str(error) if known else f"bug: {error!r} at line {line} of overloop.py {__version__}")
+        after_key = raw[:4096].partition(b'"session_id"')[2]
+        return b"".join(after_key.split(b'"')[1:2]).decode("utf-8", "replace")
 
 
-def hook(lib: str = "", work: Callable[[Json], list[Verdict]] = handle) -> None:
+def describe_fault(error: BaseException) -> str:
+    """Word a fault for the error log."""
+    if isinstance(error, (OverloopError, OSError)):
+        return str(error)
+    place = ""
+    trace = error.__traceback__
+    while trace:
+        place = f"line {trace.tb_lineno} of {os.path.basename(trace.tb_frame.f_code.co_filename)}"
+        trace = trace.tb_next
+    return f"bug: {error!r} at {place}, overloop {__version__}"
+
+
+def respond(raw: bytes, host: Host, work: Callable[[Json, Host], Decision] = handle) -> Reply:
+    """Answer one payload. Any fault lets the call through, and is logged."""
+    try:
+        payload = parse_payload(raw)
+        return host.reply(payload, work(payload, host))
+    except BaseException as error:
+        remove(state_path(session_in(raw, host)))  # With an event missing, the history could justify a wrong block.
+        log_error(describe_fault(error))
+        return Reply()
+
+
+def hook(lib: str = "", work: Callable[[Json, Host], Decision] = handle, host: Host | None = None) -> None:
     """Answer one event from stdin and exit. `lib` is where `install` put this file."""
-    raw, code = b"", 0
+    reply = Reply()
     try:
         if lib and not os.environ.get("OVERLOOP_HOME"):
             os.environ["OVERLOOP_HOME"] = os.path.dirname(lib)
         raw = sys.stdin.buffer.read(MAX_BYTES + 1)
         while len(raw) > MAX_BYTES and sys.stdin.buffer.read(CHUNK):
-            pass  # Too large to judge, but the client must not find its pipe broken.
-        event = read_event(raw)
-        verdicts = work(event)
-        if event["hook_event_name"] == "SessionEnd":
-            # Plain `claude -p` prints nothing for a halted turn. The stderr of a failed SessionEnd hook it does print.
-            if verdicts and os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk"):
-                code = 1
-                os.write(2, encode("\n" + verdicts[0]["message"]))
-        elif reply := answer(event, verdicts):
-            sys.stdout.buffer.write(encode(dumps(reply)))
-            sys.stdout.buffer.flush()
+            pass  # Too large to judge, but the host must not find its pipe broken.
+        reply = respond(raw, host or ClaudeCode(), work)
+        sys.stdout.buffer.write(encode(reply.stdout))
+        sys.stdout.buffer.flush()
+        if reply.stderr:
+            os.write(2, encode(reply.stderr))
     except BaseException as error:
-        fail_open(raw, error)
+        log_error(describe_fault(error))
     finally:
-        os._exit(code)  # All is written and closed; the interpreter's own shutdown would add a tenth to the cost.
+        # All is written and closed. The interpreter's own shutdown would add a tenth to the cost.
+        os._exit(reply.exit_code)
 
 
 # ---- The installer
 
+if TYPE_CHECKING:
+    Check = tuple[str, str, str, str]  # name, "ok" | "note" | "fault", what was found, how to mend it
+
 OLDEST_CLIENT = (2, 1, 139)  # The first with `args`. Some older ones ignore a whole file that names a new event.
 # What may stand beside overloop.py. overloop_replay.py is what 0.1.0 had in place of the package.
 COMPANIONS = ("overloop_replay", "overloop_replay.py", "overloop_hosts", "overloop_control.py", "overloop_semantic.py")
-EVENTS = {
-    "PreToolUse": "",
-    "PostToolUse": "^(Bash|Read|Grep|Glob|WebFetch|mcp__.*)$",  # The tools whose output can be replaced.
-    "PostToolUseFailure": "",
-    "PostToolBatch": "",
-    "UserPromptSubmit": "",
-    "SessionStart": "",
-    "SessionEnd": "",
-}
-# `python missing.py` exits 2, which would block every tool. This exits 0 when the files are gone.
-BOOT = """import sys
-try:sys.path.insert(0,sys.argv[1]);from {} import hook
-except Exception:sys.exit()
-hook(sys.argv[1])"""
-HOOK_BOOT, MODEL_BOOT = BOOT.format("overloop"), BOOT.format("overloop_semantic")
 # Without this the client drops the end of a failing log past 30,000 characters. The model is shown no more with it.
 OUTPUT_VARIABLE, OUTPUT_LENGTH = "BASH_MAX_OUTPUT_LENGTH", "150000"
 # What `install` had to create is listed in the SessionStart entry, so `uninstall` needs no other file to undo it.
@@ -2170,19 +3523,6 @@ os.environ["OVERLOOP_HOME"] = os.environ.get("OVERLOOP_HOME") or os.path.dirname
 from overloop import main
 sys.exit(main())
 """
-
-
-def settings_path(project: str | None) -> str:
-    """Return the user's settings file, or the local one of the repository that holds a folder."""
-    if project is None:
-        folder = os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
-        return os.path.abspath(os.path.join(folder, "settings.json"))
-    start = folder = os.path.abspath(project)
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == os.path.dirname(folder):
-            return os.path.join(start, ".claude", "settings.local.json")
-        folder = os.path.dirname(folder)
-    return os.path.join(folder, ".claude", "settings.local.json")
 
 
 def read_settings(path: str) -> tuple[Json, str]:
@@ -2264,14 +3604,9 @@ def entries(settings: Json) -> Iterator[tuple[str, Json, Any]]:
                 yield event, group, hook_entry
 
 
-def boot_of(hook_entry: Any) -> str:
-    """Return which of overloop's two start-up scripts an entry runs. For the user's own entries that is neither."""
-    return next((boot for boot in (HOOK_BOOT, MODEL_BOOT) if boot in field(hook_entry, "args", list)[:-1]), "")
-
-
-def own_entries(settings: Json, boot: str = HOOK_BOOT) -> dict[str, Json]:
+def own_entries(settings: Json, module: str = "overloop") -> dict[str, Json]:
     """Return overloop's entries by event."""
-    return {event: hook_entry for event, _, hook_entry in entries(settings) if boot_of(hook_entry) == boot}
+    return {event: hook_entry for event, _, hook_entry in entries(settings) if module_of(hook_entry) == module}
 
 
 def receipt(settings: Json) -> list[str]:
@@ -2298,17 +3633,10 @@ def stable_python() -> str:
     return next((path for path in usual if os.path.exists(path) and os.path.samefile(path, real)), real)
 
 
-def hook_entry_for(python: str, boot: str = HOOK_BOOT) -> Json:
-    """Return the entry that starts a hook: no shell, no site packages, cached bytecode."""
-    if boot == MODEL_BOOT:
-        return {"type": "command", "command": python, "args": ["-I", "-c", boot, home("lib")], "async": True}
-    return {"type": "command", "command": python, "args": ["-I", "-S", "-c", boot, home("lib")], "timeout": 30}
-
-
-def remove_entries(settings: Json, boots: Sequence[str]) -> None:
+def remove_entries(settings: Json, modules: Sequence[str]) -> None:
     """Take overloop's entries out, with the groups that held nothing else."""
     for event, group, hook_entry in entries(settings):
-        if boot_of(hook_entry) in boots:
+        if module_of(hook_entry) in modules:
             group["hooks"].remove(hook_entry)
             if not group["hooks"]:
                 settings["hooks"][event] = [other for other in settings["hooks"][event] if other is not group]
@@ -2317,7 +3645,7 @@ def remove_entries(settings: Json, boots: Sequence[str]) -> None:
 def put_entry(settings: Json, event: str, new: Json, matcher: str = "") -> None:
     """Register an entry, in the place of its earlier version if there is one."""
     for other_event, group, old in entries(settings):
-        if other_event == event and boot_of(old) == boot_of(new):
+        if other_event == event and module_of(old) == module_of(new):
             group["hooks"][group["hooks"].index(old)] = new
             if matcher and len(group["hooks"]) == 1:
                 group["matcher"] = matcher
@@ -2328,9 +3656,13 @@ def put_entry(settings: Json, event: str, new: Json, matcher: str = "") -> None:
 def add_overloop(settings: Json, python: str, model_python: str, new_file: bool, set_length: bool) -> None:
     """Merge overloop into settings, and list in them what had to be created."""
     added = receipt(settings) + ["file"] * new_file
-    wanted = [("hooks", {}), *((f"hooks.{event}", []) for event in EVENTS),
-              *([("env", {}), (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH)] if set_length else []),
-              ("permissions", {}), ("permissions.allow", [])]
+    wanted = [
+        ("hooks", {}),
+        *((f"hooks.{event}", []) for event in EVENTS),
+        *([("env", {}), (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH)] if set_length else []),
+        ("permissions", {}),
+        ("permissions.allow", []),
+    ]
     for name, value in wanted:
         parent, _, key = name.rpartition(".")
         if key not in (holder := settings[parent] if parent else settings):
@@ -2340,20 +3672,20 @@ def add_overloop(settings: Json, python: str, model_python: str, new_file: bool,
         settings["permissions"]["allow"].append(spill_rule())
         added.append(spill_rule().replace("|", "%7C"))
     for event, matcher in EVENTS.items():
-        new = hook_entry_for(python)
+        new = hook_entry_for(python, home("lib"))
         if event == "SessionStart":
             new["args"].append(f"{RECEIPT} {'|'.join(dict.fromkeys(added))}")
         put_entry(settings, event, new, matcher)
     if model_python:
-        put_entry(settings, "PostToolBatch", hook_entry_for(model_python, MODEL_BOOT))
+        put_entry(settings, "PostToolBatch", model_entry_for(model_python, home("lib")))
     else:
-        remove_entries(settings, [MODEL_BOOT])
+        remove_entries(settings, ["overloop_semantic"])
 
 
 def remove_overloop(settings: Json) -> bool:
     """Take out what `install` added and the user has not since made their own. Tell whether it made the file."""
     added = receipt(settings)
-    remove_entries(settings, [HOOK_BOOT, MODEL_BOOT])
+    remove_entries(settings, ["overloop", "overloop_semantic"])
     allowed = field(settings.get("permissions"), "allow", list)
     for rule in (name.replace("%7C", "|") for name in added if name.startswith("Read(")):
         if rule in allowed:
@@ -2370,8 +3702,14 @@ def changes(old: Json, new: Json) -> list[str]:
     """Describe how two versions of the settings differ."""
 
     def facts(settings: Json) -> Json:
-        hooks = {f"hook {event}{' (model)' * (boot_of(hook_entry) == MODEL_BOOT)}": [group.get("matcher"), hook_entry]
-                 for event, group, hook_entry in entries(settings) if boot_of(hook_entry)}
+        hooks = {
+            f"hook {event}{' (model)' * (module_of(hook_entry) == 'overloop_semantic')}": [
+                group.get("matcher"),
+                hook_entry,
+            ]
+            for event, group, hook_entry in entries(settings)
+            if module_of(hook_entry)
+        }
         rules = {f"permission {rule}": 1 for rule in field(settings.get("permissions"), "allow", list)}
         length = field(settings, "env", dict).get(OUTPUT_VARIABLE)
         return {**hooks, **rules, **({f"env {OUTPUT_VARIABLE}={length}": 1} if length else {})}
@@ -2425,14 +3763,26 @@ def self_test(hook_entry: Json) -> str:
     import subprocess
     import tempfile
 
-    call = {"session_id": "self-test", "hook_event_name": "PreToolUse", "tool_name": "Bash",
-            "tool_input": {"command": "make"}}
+    call = {
+        "session_id": "self-test",
+        "hook_event_name": "PreToolUse",
+        "tool_name": "Bash",
+        "tool_input": {"command": "make"},
+    }
     with tempfile.TemporaryDirectory() as scratch:
         env = {name: value for name, value in os.environ.items() if not name.startswith("OVERLOOP_")}
         try:
-            runs = [subprocess.run([hook_entry["command"], *hook_entry["args"]], capture_output=True, timeout=30,
-                                   input=encode(dumps({**call, "tool_use_id": attempt})), check=False,
-                                   env={**env, "OVERLOOP_HOME": scratch}) for attempt in "123"]
+            runs = [
+                subprocess.run(
+                    [hook_entry["command"], *hook_entry["args"]],
+                    capture_output=True,
+                    timeout=30,
+                    input=encode(dumps({**call, "tool_use_id": attempt})),
+                    check=False,
+                    env={**env, "OVERLOOP_HOME": scratch},
+                )
+                for attempt in "123"
+            ]
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"the hook could not be run: {error}"
         said = read_file(os.path.join(scratch, "errors.log")) + runs[-1].stderr
@@ -2451,15 +3801,21 @@ def check_client() -> Check:
     if not (client := shutil.which("claude")):
         return "client", "note", f"there is no `claude` on PATH; {needed}", ""
     try:
-        said = subprocess.run([client, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30,
-                              check=False).stdout.decode("utf-8", "replace")
+        said = subprocess.run(
+            [client, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False
+        ).stdout.decode("utf-8", "replace")
     except (OSError, subprocess.TimeoutExpired):
         said = ""
     if not (version := re.search(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", said)):
         return "client", "note", f"{client} did not tell its version; {needed}", ""
     if tuple(map(int, version.groups())) < OLDEST_CLIENT:
-        return ("client", "fault", f"{client} is {version[0]}, and {needed}: an older one may silently ignore the "
-                "whole settings file, permission rules included", "run `claude update`")
+        return (
+            "client",
+            "fault",
+            f"{client} is {version[0]}, and {needed}: an older one may silently ignore the "
+            "whole settings file, permission rules included",
+            "run `claude update`",
+        )
     return "client", "ok", f"Claude Code {version[0]}", ""
 
 
@@ -2467,16 +3823,23 @@ def check_overlap(config: Config, settings: Json, path: str) -> Iterator[Check]:
     """Note other hooks whose rewrite of an output, such as a redaction, overloop's could undo."""
     import re
 
-    tools = [tool for tool in ("Bash", "Read", "Grep", "Glob", "WebFetch", "mcp__server__tool")
-             if listed(tool, config["truncate_tools"]) and config["truncate_enabled"]]
+    tools = [
+        tool
+        for tool in ("Bash", "Read", "Grep", "Glob", "WebFetch", "mcp__server__tool")
+        if listed(tool, config.truncate_tools) and config.truncate_enabled
+    ]
     for event, group, other in entries(settings):
-        if event == "PostToolUse" and not boot_of(other):
+        if event == "PostToolUse" and not module_of(other):
             words = set(re.findall(r"\w+", field(group, "matcher")))
             if shared := [tool for tool in tools if not words or any(tool.startswith(word[:5]) for word in words)]:
                 command = one_line(field(other, "command") or field(other, "type"), 60)
-                yield ("other hooks", "note", f"`{command}` in {path} also sees the output of {', '.join(shared)}; the "
-                       "last PostToolUse hook to rewrite an output wins, so a preview could undo a redaction",
-                       "if that hook rewrites output, take those tools out of truncate_tools")
+                yield (
+                    "other hooks",
+                    "note",
+                    f"`{command}` in {path} also sees the output of {', '.join(shared)}; the "
+                    "last PostToolUse hook to rewrite an output wins, so a preview could undo a redaction",
+                    "if that hook rewrites output, take those tools out of truncate_tools",
+                )
 
 
 def check_hooks_run(settings: Json, path: str) -> Iterator[Check]:
@@ -2491,8 +3854,12 @@ def check_hooks_run(settings: Json, path: str) -> Iterator[Check]:
         for place, group in enumerate(settings["hooks"][event], 1):
             shaped = isinstance(group, dict) and isinstance(group.get("hooks"), list)
             if not (shaped and isinstance(group.get("matcher", ""), str) and all(map(is_whole, group["hooks"]))):
-                yield ("settings", "fault", f"entry {place} of hooks.{event} in {path} is malformed, so the client "
-                       f"runs no {event} hook", 'give it the form {"hooks": [{"type": "command", "command": "..."}]}')
+                yield (
+                    "settings",
+                    "fault",
+                    f"entry {place} of hooks.{event} in {path} is malformed, so the client runs no {event} hook",
+                    'give it the form {"hooks": [{"type": "command", "command": "..."}]}',
+                )
 
 
 def settings_in_reach(project: str) -> list[str]:
@@ -2511,12 +3878,17 @@ def has_extra(python: str) -> bool:
 
 def model_folder(config: Config) -> str:
     """Return where the embedding model is kept."""
-    return os.path.expanduser(config["similarity_model"]) or home("model")
+    return os.path.expanduser(config.similarity_model) or home("model")
 
 
 def say(*lines: str) -> None:
     """Print lines that may hold anyone's text."""
     print(*(printable(line) for line in lines), sep="\n")
+
+
+def warn(message: str) -> None:
+    """Print a problem to stderr."""
+    print(f"overloop: {printable(message)}", file=sys.stderr)
 
 
 def say_check(check: Check) -> None:
@@ -2527,9 +3899,9 @@ def say_check(check: Check) -> None:
 
 def model_python(config: Config, settings: Json) -> str:
     """Return the interpreter for the model's hook: this one if it has the extra, else any that is registered."""
-    if config["similarity"] != "model":
+    if config.similarity != "model":
         return ""
-    earlier = field(own_entries(settings, MODEL_BOOT).get("PostToolBatch"), "command")
+    earlier = field(own_entries(settings, "overloop_semantic").get("PostToolBatch"), "command")
     return sys.executable if has_extra(sys.executable) else str(earlier)
 
 
@@ -2548,7 +3920,7 @@ def install(args: Namespace, config: Config) -> int:
         say(f"Would copy overloop {__version__} to {home('lib')}")
     else:
         copy_program(python)
-        if problem := self_test(hook_entry_for(python)):
+        if problem := self_test(hook_entry_for(python, home("lib"))):
             raise OverloopError(f"{problem} {path} was not changed.")
         if settings != old:
             write_settings(path, content)
@@ -2562,8 +3934,10 @@ def install(args: Namespace, config: Config) -> int:
         if problem := self_test(own_entries(read_settings(path)[0])["PreToolUse"]):
             raise OverloopError(f"{problem} Run `overloop doctor`.")
         state = "You are NOT guarded until that fault is mended." if faults else "New Claude Code sessions are guarded."
-        say(f"overloop {__version__} is installed, and its hook blocked a test loop. {state}",
-            f"Launcher: {launcher_path()}")
+        say(
+            f"overloop {__version__} is installed, and its hook blocked a test loop. {state}",
+            f"Launcher: {launcher_path()}",
+        )
     return 0
 
 
@@ -2608,6 +3982,8 @@ def uninstall(args: Namespace, config: Config) -> int:
     return 0
 
 
+# ==== Part 4: Commands
+
 # ---- The doctor
 
 
@@ -2616,8 +3992,8 @@ def check_registration(config: Config, settings: Json, path: str) -> Iterator[Ch
     own, users = own_entries(settings), path == settings_path(None)
     fix = "run `overloop install{}`".format("" if users else " --project")
     first = own.get("PreToolUse") or next(iter(own.values()))
-    python, expected = field(first, "command"), hook_entry_for("")["args"]
-    if missing := [event for event in EVENTS if own.get(event, {}).get("args", [])[:5] != expected]:
+    python, expected = field(first, "command"), hook_entry_for("", home("lib"))["args"]
+    if missing := [event for event in EVENTS if own.get(event, {}).get("args", [])[: len(expected)] != expected]:
         yield "registration", "fault", f"{path} has no entry for {', '.join(missing)} that starts {home('lib')}", fix
     elif spill_rule() not in field(settings.get("permissions"), "allow", list):
         yield "registration", "fault", f"{path} lacks {spill_rule()}, so reading a spill needs permission", fix
@@ -2627,18 +4003,26 @@ def check_registration(config: Config, settings: Json, path: str) -> Iterator[Ch
         yield "interpreter", "fault", f"{python} is gone", fix + " with a Python that exists"
     elif not users and python != stable_python():  # A cloned repository could name any program here.
         yield "interpreter", "note", f"{python} is not this Python, so it was not tested", fix
-    elif problem := self_test(hook_entry_for(python)):
+    elif problem := self_test(hook_entry_for(python, home("lib"))):
         yield "interpreter", "fault", problem, fix
     else:
         yield "interpreter", "ok", f"{python} blocked a test loop", ""
-    if config["similarity"] == "model":
-        python = field(own_entries(settings, MODEL_BOOT).get("PostToolBatch"), "command")
+    if config.similarity == "model":
+        python = field(own_entries(settings, "overloop_semantic").get("PostToolBatch"), "command")
         if not (has_extra(python) if users or python == sys.executable else os.path.isfile(python)):
-            yield ("model", "fault", "the `semantic` extra is missing, so the hook falls back to hashed vectors",
-                   f'in a clone, `pip install ".[semantic]"`, then {fix} from that environment')
+            yield (
+                "model",
+                "fault",
+                "the `semantic` extra is missing, so the hook falls back to hashed vectors",
+                f'in a clone, `pip install ".[semantic]"`, then {fix} from that environment',
+            )
         elif not os.path.isfile(os.path.join(model_folder(config), "tokenizer.json")):
-            yield ("model", "fault", f"there is no model in {model_folder(config)}, so the hook falls back to hashed "
-                   "vectors", "run `overloop download-model`")
+            yield (
+                "model",
+                "fault",
+                f"there is no model in {model_folder(config)}, so the hook falls back to hashed vectors",
+                "run `overloop download-model`",
+            )
         else:
             yield "model", "ok", model_folder(config), ""
 
@@ -2671,16 +4055,20 @@ def check_data(config: Config) -> Iterator[Check]:
     for problem in problems:
         yield "config", "fault", problem, f"correct it in {home('config.json')} or in the environment"
     if not problems:
-        yield "config", "ok", f"mode {config['mode']}", ""
-    if config["notify_command"] and not shutil.which(os.path.expanduser(config["notify_command"][0])):
-        yield "notify", "fault", f"notify_command: {config['notify_command'][0]} cannot be run", "give its full path"
+        yield "config", "ok", f"mode {config.mode}", ""
+    if config.notify_command and not shutil.which(os.path.expanduser(config.notify_command[0])):
+        yield "notify", "fault", f"notify_command: {config.notify_command[0]} cannot be run", "give its full path"
     if os.path.isdir(home()) and not os.access(home(), os.W_OK):
         yield "data", "fault", f"{home()} is read-only, so every call passes unguarded", "make it writable"
     yesterday = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() - DAY))
     log = read_file(home("errors.log")).decode("utf-8", "replace").splitlines()
     if recent := [line for line in log if line[:19] >= yesterday]:
-        yield ("errors", "fault", f"{len(recent)} in the last day; the latest: {recent[-1]}",
-               f"deal with the causes in {home('errors.log')}, then delete that file")
+        yield (
+            "errors",
+            "fault",
+            f"{len(recent)} in the last day; the latest: {recent[-1]}",
+            f"deal with the causes in {home('errors.log')}, then delete that file",
+        )
     else:
         yield "errors", "ok", "none in the last day", ""
 
@@ -2715,8 +4103,10 @@ def print_table(rows: list[list[Any]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells)]
     terminal = sys.stdout.isatty()
     for index, row in enumerate(cells):
-        line = "  ".join(cell.rjust(width) if isinstance(sample, int) else cell.ljust(width)
-                         for cell, width, sample in zip(row, widths, rows[-1])).rstrip()
+        line = "  ".join(
+            cell.rjust(width) if isinstance(sample, int) else cell.ljust(width)
+            for cell, width, sample in zip(row, widths, rows[-1])
+        ).rstrip()
         room = max(os.get_terminal_size().columns or 80, sum(widths[:-1]) + 2 * len(row) + 15) if terminal else 0
         line = line[: room - 1] + "…" if 0 < room < len(line) else line
         print(f"\x1b[1m{line}\x1b[0m" if terminal and not index and not os.environ.get("NO_COLOR") else line)
@@ -2752,16 +4142,24 @@ def parse_since(text: str) -> float:
 def selected(rows: list[Json], args: Namespace) -> list[Json]:
     """Return the rows that pass --since, --project and --session."""
     since = int(parse_since(args.since)) if args.since else 0
-    folders = tuple(os.path.normcase(os.path.join(resolve(folder), "")) for folder in args.project or []
-                    for resolve in (os.path.abspath, os.path.realpath))
+    folders = tuple(
+        os.path.normcase(os.path.join(resolve(folder), ""))
+        for folder in args.project or []
+        for resolve in (os.path.abspath, os.path.realpath)
+    )
     inside = {name: os.path.normcase(name + os.sep).startswith(folders) for name in {row["project"] for row in rows}}
-    return [row for row in rows if row["time"] >= since and (not folders or inside[row["project"]])
-            and row["session"].startswith(args.session or "")]
+    return [
+        row
+        for row in rows
+        if row["time"] >= since
+        and (not folders or inside[row["project"]])
+        and row["session"].startswith(args.session or "")
+    ]
 
 
 def total(rows: list[Json]) -> Json:
     """Sum ledger rows."""
-    sums = {name: sum(row.get(name, 0) for row in rows) for name in COUNTERS}
+    sums: Json = {name: sum(row.get(name, 0) for row in rows) for name in COUNTERS}
     return {**sums, "tokens_saved_estimate": int(sums["chars_saved"] / CHARS_PER_TOKEN)}
 
 
@@ -2777,8 +4175,10 @@ def print_stats(report: Json, last_row: str) -> None:
     """Print the counts by period, guard and project."""
     periods = {"today": report["today"], "7 days": report["week"], last_row: report["totals"]}
     for title, groups in (("period", periods), ("guard", report["guards"]), ("project", report["projects"])):
-        rows = [[*(sums[name] for name in COUNTERS[:5]), sums["tokens_saved_estimate"], name]
-                for name, sums in groups.items()]
+        rows = [
+            [*(sums[name] for name in COUNTERS[:5]), sums["tokens_saved_estimate"], name]
+            for name, sums in groups.items()
+        ]
         if rows:
             print_table([[*LABELS, "~tokens saved", title], *rows[:10]])
             say(*[f"and {len(rows) - 10} more, which --json lists"] * (len(rows) > 10), "")
@@ -2811,8 +4211,10 @@ def stats(args: Namespace, config: Config) -> int:
         print_prometheus(report["totals"])
     elif args.line:
         sums = report["totals" if args.since or args.session else "today"]
-        say(f"overloop: {counted(sums['loops_blocked'], 'loop')}, {counted(sums['reads_blocked'], 'read')}, "
-            f"{counted(sums['outputs_trimmed'], 'trim')}, ~{sums['tokens_saved_estimate']:,} tokens saved")
+        say(
+            f"overloop: {counted(sums['loops_blocked'], 'loop')}, {counted(sums['reads_blocked'], 'read')}, "
+            f"{counted(sums['outputs_trimmed'], 'trim')}, ~{sums['tokens_saved_estimate']:,} tokens saved"
+        )
     else:
         print_stats(report, f"since {args.since}" if args.since else "all time")
         if damaged:
@@ -2828,16 +4230,27 @@ def alert(args: Namespace, config: Config) -> int:
     runs, looped = max(sums["runs"], sums["runs_looped"]), sums["runs_looped"]  # A run may start before the window.
     percent = 100 * looped / runs if runs else 0.0
     firing = runs >= args.min_runs and percent > args.threshold
-    summary = (f"{looped} of {runs} runs ({percent:.1f}%) hit the loop guard in {args.since}; the line is "
-               f"{args.threshold:g}% of at least {args.min_runs} runs.")
-    report = {"firing": firing, "runs": runs, "runs_looped": looped, "percent": percent, "threshold": args.threshold,
-              "min_runs": args.min_runs, "window": args.since, "rule": "alert", "summary": summary}
+    summary = (
+        f"{looped} of {runs} runs ({percent:.1f}%) hit the loop guard in {args.since}; the line is "
+        f"{args.threshold:g}% of at least {args.min_runs} runs."
+    )
+    report = {
+        "firing": firing,
+        "runs": runs,
+        "runs_looped": looped,
+        "percent": percent,
+        "threshold": args.threshold,
+        "min_runs": args.min_runs,
+        "window": args.since,
+        "rule": "alert",
+        "summary": summary,
+    }
     if args.json:
         print_json(report)
     else:
         say(f"{'ALERT' if firing else 'ok'}: {summary}")
-    if firing and config["notify_command"]:
-        if problem := notify(config["notify_command"], encode(dumps({"version": FORMAT, **report}))):
+    if firing and config.notify_command:
+        if problem := notify(config.notify_command, encode(dumps({"version": FORMAT, **report}))):
             log_error(problem)
             warn(problem)
     return int(firing)
@@ -2850,8 +4263,12 @@ def list_stored(kind: str) -> list[Json]:
         if name[16:] == ending:
             info = parse_row(read_file(home("spill-info" if kind == "spills" else folder, name[:16] + ".json")))
             keys = ("tool",) if kind == "spills" else ("rule", "action")
-            row = {"id": name[:16], "path": home(folder, name), "time": int(changed),
-                   **{key: field(info, key) for key in (*keys, "summary", "session", "project")}}
+            row = {
+                "id": name[:16],
+                "path": home(folder, name),
+                "time": int(changed),
+                **{key: field(info, key) for key in (*keys, "summary", "session", "project")},
+            }
             rows.append({**row, "chars": field(info, "chars", int) or size, "bytes": size} if kind == "spills" else row)
     return rows
 
@@ -2909,7 +4326,7 @@ def spills(args: Namespace, config: Config) -> int:
                 show_spill(row)
         return 0
     if args.action == "prune" and not args.all:
-        old = set(expired("spill", config["spill_max_days"], config["spill_max_mb"]))
+        old = set(expired("spill", config.spill_max_days, config.spill_max_mb))
         rows = [row for row in rows if row["id"] + ".txt" in old]
     if not args.dry_run:
         delete_spills(row["id"] + ".txt" for row in rows)
@@ -2925,10 +4342,7 @@ def spills(args: Namespace, config: Config) -> int:
 
 # ---- The command line
 
-
-def warn(message: str) -> None:
-    """Print a problem to stderr."""
-    print(f"overloop: {printable(message)}", file=sys.stderr)
+OLDEST_PYTHON = (3, 9)
 
 
 def companion(module: str, name: str) -> Callable[[Namespace, Config], int]:
@@ -2973,10 +4387,21 @@ def build_parser() -> ArgumentParser:
         if json:
             sub.add_argument("--json", action="store_true", help="print JSON")
         if since:
-            sub.add_argument(since, dest="since", metavar="WHEN", default="30m" if since == "--window" else None,
-                             help="30m, 12h, 7d, today or a date")
-            sub.add_argument("--project", action="append", nargs="?", const=".", metavar="DIR",
-                             help="only at or below this folder (default: here); may be repeated")
+            sub.add_argument(
+                since,
+                dest="since",
+                metavar="WHEN",
+                default="30m" if since == "--window" else None,
+                help="30m, 12h, 7d, today or a date",
+            )
+            sub.add_argument(
+                "--project",
+                action="append",
+                nargs="?",
+                const=".",
+                metavar="DIR",
+                help="only at or below this folder (default: here); may be repeated",
+            )
             sub.add_argument("--session", metavar="ID", help="only this session")
         return sub.add_argument
 
@@ -3006,13 +4431,14 @@ def build_parser() -> ArgumentParser:
     add = command("alert", alert, "exit 1 and notify if too many recent runs looped", since="--window")
     add("--threshold", type=percentage, default=1.0, metavar="PERCENT", help="the line (default: 1)")
     add("--min-runs", type=int, default=20, metavar="N", help="stay quiet below this many runs (default: 20)")
-    add = command("scan", companion("overloop_replay.scan", "scan"), "replay transcripts to see what would stop")
-    add("names", nargs="*", metavar="PATH", help="files or folders (default: your own history)")
+    add = command("scan", companion("overloop_replay.scan", "scan"), "show what past sessions cost", since="--since")
+    add("names", nargs="*", metavar="PATH", help="files, folders or session ids (default: your own history)")
+    add("--html", metavar="FILE", help="also write a report page with charts")
     add("--top", type=int, default=10, metavar="N", help="how many transcripts to list (default: 10)")
     add = command("eval", companion("overloop_replay.cases", "evaluate"), "replay case files; exit 1 if one fails")
     add("names", nargs="+", metavar="PATH", help="case files or folders")
     add = command("plot", companion("overloop_replay.plot", "plot"), "draw a transcript's progress against its tokens")
-    add("transcript", metavar="TRANSCRIPT")
+    add("transcript", metavar="TRANSCRIPT", help="a file, or a session's id")
     add("-o", "--output", required=True, metavar="FILE.svg")
     command("download-model", companion("overloop_semantic", "download"), "fetch the embedding model", json=False)
     command("hook", None, "answer one hook event on stdin", json=False)
@@ -3024,6 +4450,9 @@ def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if argv[:1] == ["hook"] and argv[1:] not in (["-h"], ["--help"]):
         hook()  # Before argparse, whose usage errors exit 2.
+    if sys.version_info[:2] < OLDEST_PYTHON:
+        warn("this needs Python {}.{} or newer, and was run with {}.{}".format(*OLDEST_PYTHON, *sys.version_info[:2]))
+        return 2
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()

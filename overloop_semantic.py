@@ -10,16 +10,19 @@ import time
 from functools import lru_cache
 
 import overloop
-from overloop import OverloopError, field
+from overloop import OverloopError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
     from typing import Any
 
-    from overloop import Config, Json, Judge, Step, Verdict
+    from overloop import Config, Decision, Engine, Host, Json, Origin, Step
 
-REPOSITORY, FILES = "Xenova/all-MiniLM-L6-v2", ("onnx/model.onnx", "tokenizer.json")
+__all__ = ["hook"]
+
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+FILES = ("onnx/model.onnx", "tokenizer.json")
 # The model's makers cut its input at 256 tokens.
 CUT = {"max_length": 256, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
 RECORD_WAIT = 3.0  # Seconds to wait for the main hook, which runs beside this one, to record the batch.
@@ -71,37 +74,41 @@ def load(folder: str) -> Model:
     return Model(folder)
 
 
-def recorded_steps(event: Json) -> list[Step]:
-    """Return the agent's history up to the end of this batch, once the main hook has recorded it."""
-    calls = field(event, "tool_calls", list)
-    ids = [overloop.digest(field(call, "tool_use_id")) for call in calls]
+def recorded_steps(origin: Origin, call_ids: list[str]) -> list[Step]:
+    """Return the agent's history up to the end of these calls, once the main hook has recorded them."""
+    step_ids = set(map(overloop.digest, call_ids))
     deadline = time.monotonic() + RECORD_WAIT
-    while calls and time.monotonic() < deadline:
-        steps = overloop.load_state(event["session_id"], field(event, "agent_id"))[1]["steps"]
-        if any(step.get("id") == ids[0] and "PostToolBatch" in step["said"] for step in steps):
-            return list(steps[: max(index for index, step in enumerate(steps) if step.get("id") in ids) + 1])
+    while step_ids and time.monotonic() < deadline:
+        steps = overloop.State(origin).history.steps
+        if places := [index for index, step in enumerate(steps) if step.id in step_ids and step.was_delivered]:
+            return steps[: places[-1] + 1]
         time.sleep(0.02)
     return []
 
 
-def review(event: Json) -> list[Verdict]:
+def review(payload: Json, host: Host) -> Decision:
     """Apply the `similar` rule with the model. It is loaded only if all else that the rule needs holds."""
     config = overloop.load_config()[0]
-    steps = recorded_steps(event) if config["similarity"] == "model" else []
-    if not steps or steps[-1]["status"] == "refused" or overloop.guard_similar(config, steps, overloop.hashed_likeness):
-        return []
+    origin = host.origin(payload)
+    messages = [event for event in host.read(payload) if isinstance(event, overloop.MessageDelivered)]
+    call_ids = [call.id for message in messages for call, _ in message.calls]
+    steps = recorded_steps(origin, call_ids) if config.similarity == "model" else []
+    if not steps or steps[-1].never_ran() or overloop.guard_similar(config, steps, overloop.hashed_likeness):
+        return overloop.Decision()
     try:
-        found = overloop.guard_similar(config, steps, lambda a, b: load(overloop.model_folder(config)).likeness(a, b))
+        finding = overloop.guard_similar(config, steps, lambda a, b: load(overloop.model_folder(config)).likeness(a, b))
     except OverloopError as error:
         overloop.log_error(f"{error}; using hashed vectors")
-        return []
+        return overloop.Decision()
 
-    def decide(judge: Judge) -> list[Verdict]:
-        same_run = any(step.get("id") == steps[-1]["id"] for step in judge.steps)
-        return judge.decide(found, steps[-1]) if same_run and judge.watches(steps[-1]) else []
+    def decide(engine: Engine) -> Decision:
+        engine.catch_up()
+        is_still_known = any(step.id == steps[-1].id for step in engine.history.steps)
+        if is_still_known and engine.watches(steps[-1]):
+            engine.policy.decide(finding, steps[-1])
+        return engine.decision
 
-    world = overloop.World(event["session_id"], overloop.project_of(event))
-    return overloop.in_session(config, event, world, decide) if found else []
+    return overloop.in_session(overloop.Machine(config, host, origin), decide) if finding else overloop.Decision()
 
 
 def hook(lib: str = "") -> None:
@@ -126,6 +133,8 @@ def download(args: Namespace, config: Config) -> int:
             with open(fetched, "rb") as file:
                 overloop.write_file(overloop.home("model", os.path.basename(name)), [file.read()])
     load(overloop.home("model"))
-    overloop.say(f"Saved {REPOSITORY} in {overloop.home('model')}",
-                 'To use it, set "similarity": "model" and run `overloop install` from this environment.')
+    overloop.say(
+        f"Saved {REPOSITORY} in {overloop.home('model')}",
+        'To use it, set "similarity": "model" and run `overloop install` from this environment.',
+    )
     return 0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import overloop
 from overloop import OverloopError, field, say
 from overloop_replay.files import find_files
-from overloop_replay.replay import Call, Replay
+from overloop_replay.replay import Recorded, Replay
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -21,10 +21,23 @@ if TYPE_CHECKING:
 CASE_STEPS = 20000
 CASE_EVENTS = ("prompt", "compact", "notification", "change", "answer")
 ACTIONS = {"warn": 1, "block": 2, "halt": 3}
+CATCHES = ("replace", *ACTIONS)
 CHOICES = {
     "at_most": ("none", *ACTIONS),
-    "guard": ("loop", "dedup", "budget"),
-    "rule": ("repeat", "cycle", "same-error", "similar", "thrash", "read", "fetch", "calls", "tokens"),
+    "guard": ("loop", "dedup", "trim", "budget"),
+    "rule": (
+        "repeat",
+        "cycle",
+        "same-error",
+        "similar",
+        "thrash",
+        "read",
+        "fetch",
+        "result",
+        "size",
+        "calls",
+        "tokens",
+    ),
 }
 STEP_KEYS = (
     "tool",
@@ -38,6 +51,7 @@ STEP_KEYS = (
     "file",
     "parallel",
     "blocked",
+    "image",
     "allow",
     "event",
     "repeat",
@@ -92,7 +106,7 @@ def expand(steps: Any, lap: int = 0) -> Iterator[Json]:
             step = overloop.loads(overloop.dumps(step).replace("{n}", str(lap))) if lap else step
             yield {
                 **step,
-                **{key: flag_in(step, key) for key in ("error", "parallel", "allow")},
+                **{key: flag_in(step, key) for key in ("error", "parallel", "allow", "image")},
                 **{key: number_in(step, key) for key in ("time", "wait") if key in step},
             }
 
@@ -100,7 +114,7 @@ def expand(steps: Any, lap: int = 0) -> Iterator[Json]:
 def read_expectation(given: Any) -> Json:
     """Return a case's `expect`, checked."""
     only_keys(given, "'expect'", ("catch", *CHOICES))
-    only_keys(catch := given.get("catch", {}), "'catch'", tuple(ACTIONS))
+    only_keys(catch := given.get("catch", {}), "'catch'", CATCHES)
     expect: Json = {"catch": {action: int(number_in(catch, action)) for action in catch}}
     for key in given.keys() & CHOICES:
         expect[key] = str(given[key]).strip().lower()
@@ -128,60 +142,74 @@ def read_case(path: str) -> Json:
     return {**case, "steps": steps, "expect": expect, "spent": spent, "budgets": budgets}
 
 
+def recorded_call(step: Json, index: int, now: float) -> Recorded:
+    """Return the call in one step of a case."""
+    call = Recorded(str(index), step["tool"], field(step, "input", dict), field(step, "cwd") or "/project", now)
+    call.result = step.get("result", "overloop: blocked" if step.get("blocked") else "")
+    call.failed = step["error"] or bool(step.get("blocked"))
+    call.stamp = field(step, "file")
+    if step["image"]:
+        call.result = [{"type": "image", "source": call.result}]
+    return call
+
+
 def replay_case(case: Json, config: Config) -> list[Json]:
     """Return the findings for a case. Budgets are off by default, so a case about one brings its own."""
     about_budget = case["expect"].get("guard") == "budget"
-    budgets = {key: config[key] or recorded * about_budget for key, recorded in case["budgets"].items()}
-    replay, now = Replay({**config, **budgets}), 1.0
-    replay.run.update(calls=case["spent"]["calls"] * about_budget)
-    message: list[Call] = []
+    replay = Replay(overloop.Config(vars(config)))
+    if about_budget:
+        replay.config.budget_calls = config.budget_calls or case["budgets"]["budget_calls"]
+        replay.config.budget_tokens = config.budget_tokens or case["budgets"]["budget_tokens"]
+    message: list[Recorded] = []
     agent = ""
-    steps: list[Json] = [*case["steps"], {"event": "end"}]
-    for index, step in enumerate(steps):
-        if message and not step.get("parallel"):
-            if step.get("event") == "end" and about_budget:
-                replay.run["tokens"] = case["spent"]["tokens"]
+    now = 1.0
+    for index, step in enumerate(case["steps"]):
+        if not step["parallel"]:
             replay.message(message, agent)
             message = []
-        now, agent = 1 + step["time"] if "time" in step else now + step.get("wait", 1), field(step, "agent")
+        now = 1 + step["time"] if "time" in step else now + step.get("wait", 1)
+        agent = field(step, "agent")
         if "event" in step:
             replay.happen(step["event"], agent)
         else:
-            result = step.get("result", "overloop: blocked" if step.get("blocked") else "")
-            cwd, failed = field(step, "cwd") or "/project", step["error"] or bool(step.get("blocked"))
-            message.append(
-                Call(
-                    str(index),
-                    step["tool"],
-                    field(step, "input", dict),
-                    cwd,
-                    now,
-                    result,
-                    failed,
-                    stamp=field(step, "file"),
-                )
-            )
+            message.append(recorded_call(step, index, now))
+    if about_budget:
+        calls = len([step for step in case["steps"] if "event" not in step])
+        replay.run.meter.calls = max(replay.run.meter.calls, case["spent"]["calls"] + calls - len(message))
+        replay.run.meter.tokens = case["spent"]["tokens"]
+    replay.message(message, agent)
     return replay.findings
+
+
+def catches(finding: Json, action: str, expect: Json) -> bool:
+    """Tell whether a finding is the expected one, or a stronger one of its kind."""
+    if finding["rule"] != expect.get("rule", finding["rule"]):
+        return False
+    if action == "replace":
+        return bool(finding["action"] == "replace" and finding["guard"] == expect.get("guard", finding["guard"]))
+    return overloop.SEVERITY[finding["action"]] >= ACTIONS[action] and finding["guard"] == expect.get("guard", "loop")
+
+
+def goes_too_far(finding: Json, case: Json) -> bool:
+    """Tell whether a finding is stronger than a case allows."""
+    expect = case["expect"]
+    limit = ACTIONS.get(expect.get("at_most", "halt"), 0)
+    if finding["action"] == "replace":
+        is_about_this_guard = expect.get("guard") == finding["guard"] and "replace" not in expect["catch"]
+        return not limit and is_about_this_guard
+    if case["steps"][int(finding["tool_use_id"])]["allow"]:
+        limit = min(limit, ACTIONS["warn"])
+    return overloop.SEVERITY[finding["action"]] > limit
 
 
 def failures(case: Json, findings: list[Json]) -> list[str]:
     """Return the ways in which findings fall short of what a case expects."""
-    expect, wrong = case["expect"], []
-    stops = [found for found in findings if found["action"] != "replace"]
-    for action, within in expect["catch"].items():
-        if not any(
-            found["call"] <= within
-            and overloop.SEVERITY[found["action"]] >= ACTIONS[action]
-            and found["guard"] == expect.get("guard", "loop")
-            and found["rule"] == expect.get("rule", found["rule"])
-            for found in stops
-        ):
+    wrong = []
+    for action, within in case["expect"]["catch"].items():
+        if not any(finding["call"] <= within and catches(finding, action, case["expect"]) for finding in findings):
             wrong.append(f"no {action} within {within} calls")
-    for found in stops:
-        severity = overloop.SEVERITY[found["action"]]
-        allowed = case["steps"][int(found["tool_use_id"])]["allow"]
-        if severity > ACTIONS.get(expect.get("at_most", "halt"), 0) or (allowed and severity > 1):
-            return [*wrong, f"{found['action']} at call {found['call']} ({found['rule']}): {found['summary']}"]
+    if excess := next((finding for finding in findings if goes_too_far(finding, case)), None):
+        wrong.append("{action} at call {call} ({rule}): {summary}".format(**excess))
     return wrong
 
 

@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 
 def timeline_row(step: Json) -> list[str]:
     """Describe one step of a case: when, what came of it, and what it was."""
-    when = "{}:{:02}".format(*divmod(int(step.get("time", 0)), 60)) if "time" in step else ""
+    when = "{}:{:02}".format(*divmod(int(step["time"]), 60)) if "time" in step else ""
     if "event" in step:
         return [when, "", f"({'a change by another agent' if step['event'] == 'change' else step['event']})"]
-    text, state = overloop.text_of(step.get("result", "")), "failed" if step["error"] else "ok"
-    call = overloop.describe({"tool": step["tool"], "input": step.get("input", {})})
-    status = "rejected" if text.startswith(overloop.REJECTION) else state
-    said = overloop.key_line({"text": text, "status": status, "kind": overloop.kind_of(step["tool"], {})})
-    return [when, "BLOCKED" if step.get("blocked") else state, f"{call} -> {one_line(said, 80)}" if said else call]
+    played = overloop.step_of(overloop.call_of(step["tool"], step.get("input", {}), ""))
+    overloop.record_result(played, overloop.result_as_delivered(step["tool"], step.get("result", "")))
+    outcome = "failed" if step["error"] else "ok"
+    said = one_line(overloop.key_line_of(played), 80)
+    what = f"{played.describe()} -> {said}" if said else played.describe()
+    return [when, "BLOCKED" if step.get("blocked") else outcome, what]
 
 
 def show_incident(args: Namespace, config: Config) -> int:

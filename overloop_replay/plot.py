@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import overloop
 from overloop import OverloopError, counted, one_line, say
-from overloop_replay.replay import Call
+from overloop_replay.replay import Recorded
 from overloop_replay.transcripts import Transcript
 
 if TYPE_CHECKING:
@@ -107,21 +107,18 @@ def plot(args: Namespace, config: Config) -> int:
     seen: set[str] = set()
     points: list[tuple[int, int]] = []
 
-    def watch(call: Call) -> None:
+    def watch(call: Recorded) -> None:
         """Count a call if its result is new. For a failure that is a new error, whatever the call was."""
-        result = overloop.outcome(call.text, call.failed)["result"]
-        if call.result is not None:
-            seen.add(
-                result
-                if call.failed
-                else overloop.new_step({"tool_name": call.tool, "tool_input": call.input}, call.cwd, 0)["call"] + result
-            )
+        if call.failed:
+            seen.add(overloop.digest(overloop.mask(call.text)))
+        elif call.result is not None:
+            seen.add(overloop.call_of(call.tool, call.input, call.cwd).fingerprint() + overloop.digest(call.text))
         points.append((max(call.tokens, points[-1][0] if points else 0), len(seen)))
 
     done = Transcript(args.transcript, config, watch)
     if not points:
         raise OverloopError(f"{args.transcript}: {done.problem or 'no tool calls were found in it'}")
-    estimated, findings = not done.usage["tokens"], done.replay.findings
+    estimated, findings = not done.usage.tokens, done.replay.findings
     title = f"{os.path.basename(args.transcript).split('.jsonl')[0]}: {len(points):,} calls"
     with open(args.output, "w", encoding="utf-8") as file:
         file.write(draw(points, findings, title, estimated))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import overloop
 from overloop import OverloopError, field, newest
 from overloop_replay.files import find_files
-from overloop_replay.replay import Call, Replay
+from overloop_replay.replay import Recorded, Replay
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -51,13 +51,13 @@ def subagent_files(path: str) -> list[str]:
 class Transcript:
     """Streams one session, subagents included, through a replay."""
 
-    def __init__(self, path: str, config: Config, watch: Callable[[Call], None] | None = None) -> None:
+    def __init__(self, path: str, config: Config, watch: Callable[[Recorded], None] | None = None) -> None:
         self.path, self.replay, self.watch = path, Replay(config), watch
         self.rows = self.unreadable = self.chars = 0
         self.problem = ""
-        self.usage = overloop.new_run()
+        self.usage = overloop.Meter()
         self.estimate = 0
-        self.open: dict[str, tuple[str, dict[str, Call]]] = {}  # agent: (message id, its calls)
+        self.open: dict[str, tuple[str, dict[str, Recorded]]] = {}  # agent: (message id, its calls)
         self.seen: Json = {}
         self.subagents = subagent_files(path)
         for _, row in self.merged():
@@ -147,19 +147,20 @@ class Transcript:
             self.flush_finished(agent)
             self.estimate += self.chars // overloop.CHARS_PER_TOKEN  # Each request sends the whole context again.
         calls = self.open.setdefault(agent, (message, {}))[1]
-        overloop.add_usage(self.replay.run, row)
-        overloop.add_usage(self.usage, row)
+        if usage := self.replay.host.usage(row):
+            self.replay.spend(usage.request_id, usage.context_tokens + usage.output_tokens)
+            self.usage.add(usage.request_id, usage.context_tokens + usage.output_tokens)
         for block in blocks:
             self.chars += len(field(block, "text")) + len(overloop.dumps(block.get("input", "")))
             if block.get("type") == "tool_use" and field(block, "id") and block["id"] not in self.seen:
                 newest(self.seen, block["id"], True, 1000)
-                calls[block["id"]] = Call(
+                calls[block["id"]] = Recorded(
                     block["id"],
                     field(block, "name"),
                     field(block, "input", dict),
                     field(row, "cwd"),
                     seconds(field(row, "timestamp")),
-                    tokens=self.usage["tokens"] or self.estimate,
+                    tokens=self.usage.tokens or self.estimate,
                 )
 
     def take_results(self, row: Json, blocks: list[Json], agent: str) -> None:

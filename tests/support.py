@@ -98,6 +98,17 @@ def build_log(chars, error="src/parse.c:88: error: expected ';'", last="BUILD FI
     return "\n".join([*lines, last])
 
 
+def text_in(output):
+    """What the model sees of a tool's structured output."""
+    if isinstance(output, str):
+        return output
+    if isinstance(output, list):
+        return "\n".join(block.get("text", "") for block in output)
+    output = output.get("file", output)
+    texts = [output[key] for key in ("stdout", "content", "result") if key in output]
+    return texts[0] if texts else "\n".join(output["filenames"])
+
+
 @dataclass
 class Result:
     """What came of one call."""
@@ -164,7 +175,7 @@ class Agent:
             elif output is not None:
                 result.replies.append(self.send("PostToolUse", tool_response=output, **call))
                 for replaced in result.specific("updatedToolOutput"):
-                    result.shown = overloop.output_of(tool, replaced)
+                    result.shown = text_in(replaced)
                     result.shown = numbered(result.shown) if tool == "Read" else result.shown
         return {**call, "tool_response": result.shown}, result
 

@@ -13,7 +13,7 @@ DEFAULTS = {key: default for key, (default, _) in overloop.OPTIONS.items()}
 def load(content):
     overloop.write_file(overloop.home("config.json"), [content if isinstance(content, bytes) else content.encode()])
     config, problems = overloop.load_config()
-    return {key: value for key, value in config.items() if value != DEFAULTS[key]}, problems
+    return {key: value for key, value in vars(config).items() if value != DEFAULTS[key]}, problems
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -36,9 +36,8 @@ import overloop
 def patient_hook():
     """The installed hook, with a lock wait that a busy test machine cannot exhaust."""
     command = install()
-    code = Path(overloop.home("lib", "overloop.py"))
-    code.write_bytes(code.read_bytes().replace(b"LOCK_WAIT = 1.0", b"LOCK_WAIT = 99.0"))
-    return command
+    boot = "import sys; sys.path.insert(0, sys.argv[1]); import overloop; overloop.LOCK_WAIT *= 99; overloop.hook()"
+    return [command[0], "-I", "-S", "-c", boot, command[-1]]
 
 
 def test_32_hooks_at_once_count_exactly(patient_hook):
@@ -48,7 +47,8 @@ def test_32_hooks_at_once_count_exactly(patient_hook):
         list(pool.map(lambda n: agent.start_bash(f"make {n}", LONG * 20), range(32)))
     assert sorted(same) == [""] * 2 + ["deny"] * 30
     assert (totals()["loops_blocked"], totals()["outputs_trimmed"], len(report("spills")["spills"])) == (30, 32, 32)
-    assert overloop.load_state("session", "")[0]["calls"] == 64
+    configure(budget_calls=65)
+    assert [agent.bash(f"touch {name}").action for name in "ab"] == ["warn", "halt"]
 
 
 @posix_only
@@ -204,7 +204,7 @@ def test_the_command_cannot_exit_2(data):
 
 
 def test_a_bug_is_logged_as_one(agent, data, monkeypatch):
-    monkeypatch.setattr(overloop, "kind_of", lambda *_: 1 / 0)
+    monkeypatch.setattr(overloop.Engine, "judge", lambda *_: 1 / 0)
     assert agent.fail() == [""] and "bug: ZeroDivisionError" in (data / "errors.log").read_text()
     (data / "errors.log").unlink()
 

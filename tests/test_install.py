@@ -168,8 +168,7 @@ def test_no_client_or_a_mute_one(fake_client):
 
 
 def test_a_hook_that_fails_its_test_is_not_registered(settings_file, monkeypatch):
-    monkeypatch.setattr(overloop, "HOOK_BOOT", "pass")
-    monkeypatch.setattr(overloop.hook_entry_for, "__defaults__", ("pass",))
+    monkeypatch.setattr(overloop, "BOOT", "pass")
     result = cli("install")
     assert result.code == 2 and "did not block a test loop" in result.err and not settings_file.exists()
 

@@ -195,8 +195,8 @@ def test_every_event_twice_counts_once_and_gets_one_answer(project):
     assert [agent.read(project / "a").action for _ in range(3)] == ["", "deny", ""]
     assert agent.bash("make", LONG * 20).action == "replace"
     assert [agent.edit(rejected="No").action for _ in range(3)] == ["", "", "warn"]
-    counts = [totals()[name] for name in overloop.COUNTERS if name != "chars_saved"]
-    assert counts == [4, 1, 2, 1, 1, 1, 1]
+    counts = {"loops_blocked": 4, "loop_warnings": 1, "reads_blocked": 2, "outputs_trimmed": 1, "halts": 1, "runs": 1}
+    assert {name: totals()[name] for name in counts} == counts
 
 
 @pytest.mark.parametrize(
@@ -276,4 +276,4 @@ def test_masking_keeps_what_matters(first, second):
     }.items(),
 )
 def test_shell_commands_are_classified(kind, commands):
-    assert {command: overloop.shell_kind(command) for command in commands} == dict.fromkeys(commands, kind)
+    assert {command: overloop.shell_effect(command) for command in commands} == dict.fromkeys(commands, kind)

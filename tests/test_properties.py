@@ -1,6 +1,5 @@
 """Properties that hold for any input. The examples are seeded."""
 
-import io
 import json
 import os
 import re
@@ -141,13 +140,17 @@ def test_previews_are_verbatim_and_spills_whole(pieces, copies):
 
 
 @given(st.lists(st.sampled_from([b"a" * 30, b"\n", b" error: x", b"\xc3\xa9"]), max_size=60), st.integers(20, 200))
-def test_a_survey_does_not_depend_on_the_chunk_size(monkeypatch, pieces, chunk):
-    content, keys = b"".join(pieces), ("result", "bytes", "chars", "lines", "head", "tail")
-    whole = overloop.survey(io.BytesIO(content))
-    with monkeypatch.context() as scoped:
-        scoped.setattr(overloop, "CHUNK", chunk)
-        parts = overloop.survey(io.BytesIO(content))
-    assert [parts[key] for key in keys] == [whole[key] for key in keys] and whole["chars"] == len(content.decode())
+def test_a_survey_does_not_depend_on_the_chunk_size(pieces, size):
+    content = b"".join(pieces)
+
+    def facts(chunks):
+        world = overloop.World()
+        world.chunks = lambda result: chunks
+        survey = overloop.survey_of(overloop.Result("ok", ""), world)
+        return survey.fingerprint, survey.size, survey.lines, survey.head, survey.tail, survey.chars
+
+    assert facts([content[at : at + size] for at in range(0, len(content), size)]) == facts([content])
+    assert facts([content])[-1] == len(content.decode())
 
 
 FINITE = st.recursive(st.none() | st.booleans() | st.integers() | TEXT, lambda inner: st.lists(inner, max_size=2))

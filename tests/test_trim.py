@@ -65,7 +65,7 @@ def test_no_flood_of_lookalikes_hides_an_error(agent, noise, error):
 
 def test_the_client_cuts_bash_at_30000_whether_or_not_it_has_saved_it_yet(agent):
     shown = [agent.bash("cat log", build_log(70000)).shown for _ in range(2)]
-    assert len(shown[0]) <= 2000 and totals()["chars_saved"] == 2 * overloop.CLIENT_SHOWS - len("".join(shown))
+    assert len(shown[0]) <= 2000 and totals()["chars_saved"] == 2 * 2200 - len("".join(shown))
 
 
 def test_a_read_is_never_cut_in_mid_line(agent, project):

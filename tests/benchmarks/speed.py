@@ -84,7 +84,7 @@ def events(session, number):
 def hooks(command, unwedge):
     for session, calls in (("long", 10000), *((f"short{index}", 8) for index in range(ROUNDS))):
         for event in (event for number in range(calls) for event in events(session, number)):
-            overloop.handle(event)
+            overloop.handle(event, overloop.ClaudeCode())
     rival = {"UNWEDGE_MODE": "hint", "UNWEDGE_PROVIDER": "none", "UNWEDGE_HOME": str(Path.home() / "unwedge")}
     history = json.dumps([events("long", number)[1] for number in range(999)]).encode()
     timed([unwedge, "-c", UNWEDGE_HISTORY, rival["UNWEDGE_HOME"]], history)
@@ -182,7 +182,7 @@ def main(names):
         try:
             timed([sys.executable, str(build.DIST / "overloop.pyz"), "install"])
             os.environ["PATH"] = path
-            entry = overloop.hook_entry_for(overloop.stable_python())
+            entry = overloop.hook_entry_for(overloop.stable_python(), overloop.home("lib"))
             benchmarks[name]([entry["command"], *entry["args"]], unwedge)
             assert not overloop.read_file(overloop.home("errors.log"))
         finally:

@@ -4,7 +4,6 @@ For data that one hook process for each event cannot make: thousands of spills, 
 """
 
 import importlib
-import json
 import os
 import sys
 import time
@@ -20,7 +19,7 @@ def main(pyz: str, days_ago: str) -> None:
     # Expiry is off: it lists every spill for each new one, and would take the old spills that `prune` is to find.
     with mock.patch.object(overloop, "expired", return_value=[]), mock.patch("time.time", lambda: then):
         for line in sys.stdin:
-            overloop.handle(json.loads(line))
+            overloop.respond(line.encode(), overloop.ClaudeCode())
     if int(days_ago):
         for spill in set(folder.glob("*.txt")) - earlier:
             os.utime(spill, (then, then))

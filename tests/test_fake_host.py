@@ -1,0 +1,80 @@
+"""A host with its own tool names, no call ids and no event for a whole message gets the same guards."""
+
+import json
+import os
+
+import pytest
+from support import LONG, build_log, configure, totals
+
+import overloop
+
+
+class Plain(overloop.Host):
+    name = "plain"
+    can_ask = False
+    reports_messages = False
+
+    def origin(self, payload):
+        return overloop.Origin(payload["chat"])
+
+    def call(self, payload):
+        if payload["verb"] == "run":
+            call = overloop.Call("run", "shell", {"line": payload["what"]}, "/")
+            call.command = payload["what"]
+            call.effect = overloop.shell_effect(call.command)
+        else:
+            call = overloop.Call("show", "file-read", {"name": payload["what"]}, "/")
+            call.path, call.effect, call.lines = payload["what"], "read", (1, None)
+        call.target = payload["what"]
+        return call
+
+    def read(self, payload):
+        call = self.call(payload)
+        if "said" not in payload:
+            return [overloop.CallStarting(call)]
+        result = overloop.Result("failed" if payload["broke"] else "ok", payload["said"])
+        result.can_be_replaced = True
+        result.lines_delivered = len(payload["said"].splitlines())
+        return [overloop.CallFinished(call, result), overloop.MessageDelivered([(call, result)])]
+
+    def reply(self, payload, decision):
+        reply = overloop.Reply()
+        reply.stdout = " ".join(finding.action for finding in decision.findings)
+        return reply
+
+
+def send(verb, what, **result):
+    return overloop.respond(json.dumps({"chat": "c", "verb": verb, "what": what, **result}).encode(), Plain()).stdout
+
+
+def use(verb, what, said, broke=False):
+    return send(verb, what) or send(verb, what, said=said, broke=broke)
+
+
+@pytest.mark.parametrize("mode", ["deny", "ask"])
+def test_the_ladder(mode):
+    configure(mode=mode)
+    assert [use("run", "make", "no rule", True) for _ in range(6)] == ["", "", "deny", "deny", "deny", "halt"]
+    assert (totals()["loops_blocked"], totals()["halts"]) == (4, 1)
+
+
+def test_a_change_lifts_the_block():
+    commands = ["make", "make", "make", "touch Makefile", "make"]
+    assert [use("run", command, "no rule", command == "make") for command in commands] == ["", "", "deny", "", ""]
+
+
+def test_overlapping_calls_each_get_their_own_result():
+    assert [send("run", "./next-page") for _ in range(3)] == [""] * 3
+    assert [send("run", "./next-page", said="no such page", broke=True) for _ in range(3)] == [""] * 3
+    assert send("run", "./next-page") == "deny"
+
+
+def test_the_rules_that_warn_are_called():
+    assert [use("run", f"make -j{n}", "error: no rule", True) for n in range(4)] == ["", "", "", "warn"]
+
+
+def test_reads_and_outputs(project):
+    configure(dedup_tools=["show"], truncate_tools=["run"])
+    (project / "a").write_text(LONG)
+    assert [use("show", os.path.abspath("a"), LONG) for _ in range(3)] == ["", "deny", ""]
+    assert use("run", "make", build_log(25000)) == "replace"
