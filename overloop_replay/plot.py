@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import html
-import math
 import os
 from typing import TYPE_CHECKING
 
 import overloop
 from overloop import OverloopError, counted, one_line, say
-from overloop_replay.replay import Recorded
-from overloop_replay.transcripts import Transcript
+from overloop_replay import history
+from overloop_replay.charts import ticks
+from overloop_replay.lines import Lines
+from overloop_replay.playback import Playback
+from overloop_replay.records import Call, Prompt, Request, Result
+from overloop_replay.wording import plain, short
 
 if TYPE_CHECKING:
     from argparse import Namespace
+    from collections.abc import Iterable, Iterator
 
     from overloop import Config, Json
+    from overloop_replay.records import Record
+    from overloop_replay.replay import Recorded
 
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 760, 380, 64, 730, 84, 326
@@ -29,30 +35,18 @@ MARKERS = {
 }
 
 
-def ticks(limit: float) -> list[int]:
-    """Return round values from 0 to at least `limit`."""
-    rough = max(limit / 5, 1)
-    gap = next(gap for step in (1, 2, 5, 10) if (gap := step * 10 ** int(math.log10(rough))) >= rough)
-    return list(range(0, max(math.ceil(limit / gap), 1) * gap + 1, gap))
-
-
-def short_number(value: int) -> str:
-    """Return 1500000 as 1.5M."""
-    return next((f"{value / size:g}{unit}" for size, unit in ((1e6, "M"), (1e3, "k")) if value >= size), str(value))
-
-
 def marker(name: str, x: float, y: float, title: str = "") -> str:
     """Draw one marker."""
     colour, shape = MARKERS[name]
     return (
         f'<path d="M{x:.1f} {y:.1f}{shape}" fill="{colour}" stroke="{colour}" stroke-width="2">'
-        f"<title>{html.escape(overloop.printable(title or name))}</title></path>"
+        f"<title>{html.escape(plain(title or name))}</title></path>"
     )
 
 
 def draw(points: list[tuple[int, int]], findings: list[Json], title: str, estimated: bool) -> str:
     """Return the SVG of (tokens, progress) for each call, with the findings marked."""
-    across, up = ticks(max(x for x, _ in points)), ticks(points[-1][1])
+    across, up = ticks(max(5, *(x for x, _ in points))), ticks(max(5, points[-1][1]))
 
     def place(x: float, y: float) -> tuple[float, float]:
         return round(LEFT + (RIGHT - LEFT) * x / across[-1], 1), round(BOTTOM - (BOTTOM - TOP) * y / up[-1], 1)
@@ -67,10 +61,10 @@ def draw(points: list[tuple[int, int]], findings: list[Json], title: str, estima
     for value in up:
         parts += [
             f'<path d="M{LEFT} {place(0, value)[1]}H{RIGHT}" stroke="{"#e5e8eb" if value else "#8c959f"}"/>',
-            text(LEFT - 8, place(0, value)[1] + 4, short_number(value), 'text-anchor="end"'),
+            text(LEFT - 8, place(0, value)[1] + 4, short(value), 'text-anchor="end"'),
         ]
-    parts += [text(place(value, 0)[0], BOTTOM + 18, short_number(value)) for value in across]
-    label = "cumulative tokens" + " (estimated from the length of the text)" * estimated
+    parts += [text(place(value, 0)[0], BOTTOM + 18, short(value)) for value in across]
+    label = "cumulative tokens (estimated from the length of the text)" if estimated else "cumulative tokens"
     parts.append(text((LEFT + RIGHT) / 2, HEIGHT - 14, label))
     parts.append(
         text(
@@ -98,30 +92,70 @@ def draw(points: list[tuple[int, int]], findings: list[Json], title: str, estima
     return "\n".join([start, *parts, "</svg>\n"])
 
 
-def plot(args: Namespace, config: Config) -> int:
-    """Draw a transcript's progress against its tokens."""
-    if not os.path.isfile(args.transcript):
-        raise OverloopError(f"{args.transcript}: no such file")
-    if os.path.realpath(args.output) == os.path.realpath(args.transcript):
-        raise OverloopError("the output would overwrite the transcript")
-    seen: set[str] = set()
-    points: list[tuple[int, int]] = []
+class Progress:
+    """Follows a session's tokens, and how many of its calls gave something new."""
 
-    def watch(call: Recorded) -> None:
+    def __init__(self) -> None:
+        self.points: list[tuple[int, int]] = []
+        self.results: set[str] = set()
+        self.requests: dict[str, int] = {}
+        self.tokens = 0
+        self.chars = 0
+        self.estimate = 0
+        self.tokens_at: dict[str, int] = {}  # By call, until it is replayed.
+
+    def counting(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Pass records on, and count their tokens."""
+        for record in records:
+            if isinstance(record, Request):
+                self.count_request(record)
+            elif isinstance(record, Call):
+                self.chars += len(overloop.dumps(record.input))
+                self.tokens_at[record.id] = self.tokens or self.estimate
+            elif isinstance(record, Result):
+                self.chars += len(overloop.text_of(record.content))
+            elif isinstance(record, Prompt):
+                self.chars += len(record.text)
+            yield record
+
+    def count_request(self, request: Request) -> None:
+        """Count a request once, at its greatest."""
+        if request.id not in self.requests:
+            self.estimate += self.chars // overloop.CHARS_PER_TOKEN  # Each request sends the whole context again.
+        known = self.requests.get(request.id, 0)
+        self.requests[request.id] = max(known, request.tokens.total)
+        self.tokens += self.requests[request.id] - known
+        self.chars += request.text_chars
+
+    def watch(self, call: Recorded) -> None:
         """Count a call if its result is new. For a failure that is a new error, whatever the call was."""
         if call.failed:
-            seen.add(overloop.digest(overloop.mask(call.text)))
+            self.results.add(overloop.digest(overloop.mask(call.text)))
         elif call.result is not None:
-            seen.add(overloop.call_of(call.tool, call.input, call.cwd).fingerprint() + overloop.digest(call.text))
-        points.append((max(call.tokens, points[-1][0] if points else 0), len(seen)))
+            fingerprint = overloop.call_of(call.tool, call.input, call.cwd).fingerprint()
+            self.results.add(fingerprint + overloop.digest(call.text))
+        tokens_before = self.points[-1][0] if self.points else 0
+        self.points.append((max(self.tokens_at.pop(call.id, 0), tokens_before), len(self.results)))
 
-    done = Transcript(args.transcript, config, watch)
+
+def plot(args: Namespace, config: Config) -> int:
+    """Draw a transcript's progress against its tokens."""
+    path = history.path_of(args.transcript)
+    if not os.path.isfile(path):
+        raise OverloopError(f"{path}: no such file; plot takes one transcript, or a session's id")
+    if os.path.realpath(args.output) == os.path.realpath(path):
+        raise OverloopError("the output would overwrite the transcript")
+    (session,) = history.sessions_at([path])
+    lines = Lines()
+    progress = Progress()
+    playback = Playback(config, watch=progress.watch)
+    playback.play(progress.counting(session.records(lines)))
+    points, findings = progress.points, playback.findings
     if not points:
-        raise OverloopError(f"{args.transcript}: {done.problem or 'no tool calls were found in it'}")
-    estimated, findings = not done.usage.tokens, done.replay.findings
-    title = f"{os.path.basename(args.transcript).split('.jsonl')[0]}: {len(points):,} calls"
+        raise OverloopError(f"{path}: {lines.problem or 'no tool calls were found in it'}")
+    estimated = not progress.tokens
     with open(args.output, "w", encoding="utf-8") as file:
-        file.write(draw(points, findings, title, estimated))
+        file.write(draw(points, findings, f"{session.id}: {len(points):,} calls", estimated))
     if args.json:
         overloop.print_json({"path": args.output, "estimated": estimated, "points": points, "findings": findings})
     else:

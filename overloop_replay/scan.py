@@ -3,93 +3,85 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections import Counter
 from typing import TYPE_CHECKING
 
 import overloop
-from overloop import counted, say
-from overloop_replay.files import find_files
-from overloop_replay.transcripts import Transcript, subagent_files
+from overloop import OverloopError
+from overloop_replay import history
+from overloop_replay.advice import is_set, own_settings
+from overloop_replay.report import Report
+from overloop_replay.screen import print_report
+from overloop_replay.survey import Job, survey
 
 if TYPE_CHECKING:
     from argparse import Namespace
+    from collections.abc import Iterator
 
-    from overloop import Config, Json
-
-
-def sessions_in(paths: list[str]) -> list[str]:
-    """Return the transcripts at these paths, less the subagent files that will be replayed with their session."""
-    files = find_files(paths, (".jsonl", ".jsonl.gz"))
-    joined = {name for path in files for name in subagent_files(path)}
-    return [path for path in files if path not in joined]
+    from overloop import Config
+    from overloop_replay.history import Session
+    from overloop_replay.summary import Summary, Sums
 
 
-def totals_of(counts: Counter[str]) -> Json:
-    """Return counts in the shape of `stats`."""
-    return overloop.total([dict(counts)])
+def sessions_named(names: list[str]) -> list[Session]:
+    """Return the sessions at these paths or with these ids, or else the person's whole history."""
+    if names:
+        return history.sessions_at([history.path_of(name) for name in names])
+    return history.own_sessions()
 
 
-def print_scan(reports: list[Json], totals: Json, top: int) -> None:
-    """Print the worst transcripts and the sums."""
-    flagged = [report for report in reports if report["findings"]]
-    if flagged and top > 0:
-        rows = [
-            [
-                report["calls"],
-                *(report["totals"][name] for name in overloop.COUNTERS[:5]),
-                report["totals"]["tokens_saved_estimate"],
-                os.path.basename(report["path"]),
-            ]
-            for report in flagged[:top]
-        ]
-        overloop.print_table([["calls", "loops", "warned", "reads", "trims", "halts", "~tokens", "transcript"], *rows])
-        for report in flagged[: min(top, 3)]:
-            if loop := next((found for found in report["findings"] if found["guard"] == "loop"), None):
-                say("", report["path"], f"  call {loop['call']}, {loop['rule']}: {loop['summary']}")
-        say("")
-    say(
-        f"{counted(len(reports), 'transcript')}, {counted(sum(report['calls'] for report in reports), 'call')}. "
-        f"overloop would have acted in {len(flagged):,}.",
-        "  " + ", ".join(f"{label}: {totals[name]:,}" for label, name in zip(overloop.LABELS, overloop.COUNTERS)),
-        "  {chars_saved:,} characters saved, an estimated {tokens_saved_estimate:,} tokens".format(**totals),
-        "A replay cannot show how the model would have reacted to a block.",
-    )
-    if unreadable := sum(report["unreadable_lines"] for report in reports):
-        say(f"{counted(unreadable, 'line')} could not be read.")
+def is_wanted(session: Session, args: Namespace, since: float) -> bool:
+    """Tell whether a session passes --session, --since and --project."""
+    if not session.id.startswith(args.session or ""):
+        return False
+    if since and not session.was_written_since(since):
+        return False
+    return not args.project or session.ran_in(args.project)
+
+
+def check_output(path: str, sessions: list[Session]) -> None:
+    """Refuse, before the long work, a page that cannot be written or would replace a transcript."""
+    if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
+        raise OverloopError(f"{path}: its folder does not exist")
+    if os.path.isdir(path):
+        raise OverloopError(f"{path} is a folder; --html needs a file's name")
+    is_read = os.path.exists(path) and any(os.path.realpath(one.path) == os.path.realpath(path) for one in sessions)
+    if is_read or path.lower().endswith(history.ENDINGS):
+        raise OverloopError(f"{path}: the page would overwrite a transcript; give --html a name such as report.html")
+
+
+def readings(jobs: list[Job], since: float) -> Iterator[tuple[Summary, Sums]]:
+    """Yield what was read of each session that was active in the period, and warn of what could not be."""
+    for summary, sums in survey(jobs):
+        if summary.problem:
+            overloop.warn(f"{summary.session.path}: {summary.problem}")
+        if summary.calls or summary.bill.requests or not since:
+            yield summary, sums
 
 
 def scan(args: Namespace, config: Config) -> int:
-    """Report what overloop would have done in past sessions."""
-    history = os.path.join(os.path.dirname(overloop.settings_path(None)), "projects")
-    files = sessions_in(args.names or [history] * os.path.isdir(history))
-    if not files:
-        overloop.warn(f"there are no .jsonl or .jsonl.gz transcripts in {', '.join(args.names or [history])}")
-    reports: list[Json] = []
-    totals = Counter[str]()
-    for index, path in enumerate(files):
-        if sys.stderr.isatty():
-            print(f"\rScanning {index + 1:,} of {len(files):,}", end="", file=sys.stderr, flush=True)
-        done = Transcript(path, config)
-        if done.problem or (done.unreadable and not done.rows):
-            overloop.warn(f"{path}: {done.problem or 'this is not a transcript, with one JSON object a line'}")
-        totals.update(done.replay.totals)
-        reports.append(
-            {
-                "path": path,
-                "calls": done.replay.calls,
-                "findings": done.replay.findings,
-                "totals": totals_of(done.replay.totals),
-                "unreadable_lines": done.unreadable,
-                "subagent_files": done.subagents,
-            }
-        )
-    if sys.stderr.isatty():
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    reports.sort(key=lambda report: [-report["totals"][name] for name in ("halts", "loops_blocked", "chars_saved")])
+    """Report where past sessions' money went, what overloop would have done in them, and what would cut the bill."""
+    since = overloop.parse_since(args.since) if args.since else 0.0
+    sessions = sessions_named(args.names)
+    if args.html:
+        check_output(args.html, sessions)
+    jobs = [Job(session, config, since) for session in sessions if is_wanted(session, args, since)]
+    report = Report(readings(jobs, since), args.top)
+    if not sessions:
+        places = ", ".join(args.names or history.history_folders())
+        overloop.warn(f"there are no .jsonl or .jsonl.gz transcripts in {places}")
+    elif not report.sessions:
+        overloop.warn(f"of {overloop.counted(len(sessions), 'session')}, none passes --since, --project and --session")
+    if not args.names:
+        for advice in report.advice:
+            advice.already_set = is_set(advice, own_settings())
+    if args.html:
+        from overloop_replay.page import write_page
+
+        write_page(args.html, report, jobs)
     if args.json:
-        unreadable = sum(report["unreadable_lines"] for report in reports)
-        overloop.print_json({"transcripts": reports, "totals": totals_of(totals), "unreadable_lines": unreadable})
-    else:
-        print_scan(reports, totals_of(totals), args.top)
+        overloop.print_json(report.document())
+    elif args.html:
+        overloop.say(f"Wrote {args.html}. It quotes titles, paths and commands, so read it before you share it.")
+    elif report.sessions:
+        print_report(report)
     return 0

@@ -1,174 +1,244 @@
-"""Reads Claude Code's transcripts."""
+"""Reads Claude Code's transcripts, and its stream-json logs."""
 
 from __future__ import annotations
 
-import gzip
-import heapq
-import io
 import os
-import zlib
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import overloop
-from overloop import OverloopError, field, newest
+from overloop import field
 from overloop_replay.files import find_files
-from overloop_replay.replay import Recorded, Replay
+from overloop_replay.records import (
+    Call,
+    Compaction,
+    Opening,
+    Prompt,
+    Reader,
+    Request,
+    Restart,
+    Result,
+    Tally,
+    Title,
+    Tokens,
+)
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
-    from overloop import Config, Json
+    from overloop import Json
+    from overloop_replay.lines import Lines
+    from overloop_replay.records import Record
 
-
-# The client writes these in the user's name, and they are not prompts.
+# Claude Code writes these in the user's name, and they are not prompts.
 NOT_PROMPTS = ("<local-command-", "<command-name>/compact", "<system-reminder>", "Caveat: ")
+# Bulky rows that repeat what others say.
+IGNORED_ROWS = ('{"type":"api-request', '{"type":"file-history-snapshot"')
+# The requests that no conversation shows, such as a compaction's, are kept here, beside the subagents.
+SIDE_REQUESTS = os.path.join("subagents", "model-calls", "calls.jsonl.record")
+# The API's ids are longer. A shorter one was numbered by some converter, and recurs in unrelated files.
+UNIQUE_ID_CHARS = 16
+MOST_TOKENS = 10**12
 
 
-def open_transcript(path: str) -> io.TextIOWrapper:
-    """Open a transcript as text, whether or not it is compressed, in the encoding that it was saved in."""
-    with open(path, "rb") as file:
-        opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    with opener(path, "rb") as file:
-        encoding = overloop.encoding_of(file.read(2))
-    return io.TextIOWrapper(opener(path, "rb"), encoding, "replace")
+def config_folder() -> str:
+    """Return Claude Code's own folder."""
+    return os.path.abspath(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"))
 
 
-def seconds(stamp: str) -> float:
-    """Return a row's time, or 0 if it has none."""
-    try:
-        return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp() if stamp else 0.0
-    except (ValueError, OverflowError, OSError):
-        return 0.0
+def without_ending(path: str) -> str:
+    """Return a transcript's path less .jsonl or .jsonl.gz, which is also the folder of its other files."""
+    return path.removesuffix(".gz").removesuffix(".jsonl")
+
+
+def session_id(path: str) -> str:
+    """Return the id by which a transcript is named."""
+    return os.path.basename(without_ending(path))
 
 
 def subagent_files(path: str) -> list[str]:
     """Return the transcripts of a session's subagents."""
-    folder = os.path.join(path.removesuffix(".gz").removesuffix(".jsonl"), "subagents")
+    folder = os.path.join(without_ending(path), "subagents")
     return find_files([folder], (".jsonl", ".jsonl.gz")) if os.path.isdir(folder) else []
 
 
+def count_in(holder: Json, key: str) -> int:
+    """Return a count, or 0 for anything that cannot be one."""
+    value = holder.get(key)
+    return value if type(value) is int and 0 < value < MOST_TOKENS else 0
+
+
+def tokens_in(usage: Json) -> Tokens:
+    """Return the tokens in the API's `usage`."""
+    written = count_in(usage, "cache_creation_input_tokens")
+    for_an_hour = min(written, count_in(field(usage, "cache_creation", dict), "ephemeral_1h_input_tokens"))
+    return Tokens(
+        count_in(usage, "input_tokens"),
+        count_in(usage, "output_tokens"),
+        count_in(usage, "cache_read_input_tokens"),
+        written - for_an_hour,
+        for_an_hour,
+    )
+
+
+def request_from(usage: Json, request_id: str, agent: str, when: float, model: str) -> Request:
+    """Return the request that the API's `usage` describes."""
+    request = Request(request_id, agent, when, model, tokens_in(usage))
+    request.fast = usage.get("speed") == "fast"
+    request.us_only = usage.get("inference_geo") == "us"
+    request.searches = count_in(field(usage, "server_tool_use", dict), "web_search_requests")
+    return request
+
+
+def blocks_in(message: Json) -> list[Json]:
+    """Return a message's content as a list of blocks."""
+    content = message.get("content")
+    if isinstance(content, list):
+        return [block for block in content if isinstance(block, dict)]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else []
+
+
+def prompt_in(text: str) -> Iterator[Record]:
+    """Yield the prompt, unless Claude Code wrote the text for itself."""
+    if not text.lstrip().startswith(NOT_PROMPTS) or "</system-reminder>\n" in text.strip():
+        yield Prompt(text)
+
+
 class Transcript:
-    """Streams one session, subagents included, through a replay."""
+    """Turns the rows of one session into records."""
 
-    def __init__(self, path: str, config: Config, watch: Callable[[Recorded], None] | None = None) -> None:
-        self.path, self.replay, self.watch = path, Replay(config), watch
-        self.rows = self.unreadable = self.chars = 0
-        self.problem = ""
-        self.usage = overloop.Meter()
-        self.estimate = 0
-        self.open: dict[str, tuple[str, dict[str, Recorded]]] = {}  # agent: (message id, its calls)
-        self.seen: Json = {}
-        self.subagents = subagent_files(path)
-        for _, row in self.merged():
-            self.take(row)
-        for agent in list(self.open):
-            self.flush(agent)
+    def __init__(self, path: str, subagents: list[str]) -> None:
+        self.path = path
+        self.agents_with_files = {session_id(name).removeprefix("agent-") for name in subagents}
+        self.began = 0.0
+        self.cwd = ""
+        self.version = ""
+        self.run: str | None = None  # In a stream-json log, the session of the latest `init` row.
+        self.unnamed = 0  # Numbers the messages that have no id.
+        self.last_usage: tuple[str, Any] = ("", None)
+        self.side_model = ""
 
-    def read(self, path: str) -> Iterator[tuple[float, Json]]:
-        """Yield a file's rows with their times, and count the lines that are no rows."""
-        when = 0.0
-        try:
-            with open_transcript(path) as file:
-                while line := file.readline(overloop.MAX_BYTES + 1):
-                    try:
-                        row = overloop.loads_bounded(line.removeprefix("\ufeff").strip() or "{}")
-                    except (ValueError, OverloopError) as error:
-                        row = None
-                        self.problem = self.problem or (f"a line is {error}" if "limit" in str(error) else "")
-                        while line and not line.endswith("\n"):
-                            line = file.readline(overloop.CHUNK)
-                    if not isinstance(row, dict):
-                        self.unreadable += 1
-                    elif field(row, "type"):
-                        self.rows += 1
-                        when = max(when, seconds(field(row, "timestamp")))
-                        yield when, row if path == self.path else {"agentId": path, **row, "isSidechain": True}
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
-            self.unreadable += 1
-            self.problem = f"could not be read to the end: {error}"
+    def agent_of(self, row: Json, path: str) -> str:
+        """Return the subagent that a row belongs to, or nothing for the main agent."""
+        if path != self.path:
+            return str(field(row, "agentId") or path)
+        if row.get("isSidechain"):
+            return str(field(row, "agentId") or "sidechain")
+        if row.get("parent_tool_use_id"):
+            return str(row["parent_tool_use_id"])
+        return ""
 
-    def merged(self) -> Iterator[tuple[float, Json]]:
-        """Yield the rows of all the session's files in order of time, with a file open only while its agent runs."""
+    def records(self, rows: Iterator[tuple[float, str, Json]]) -> Iterator[Record]:
+        """Yield the records of all the rows."""
+        for when, path, row in rows:
+            self.began = self.began or when
+            cwd = row.get("cwd")
+            if cwd != self.cwd and isinstance(cwd, str):
+                self.cwd = cwd
+                yield Opening(cwd, self.began)
+            kind = row.get("type")
+            if kind == "assistant":
+                yield from self.assistant(row, self.agent_of(row, path), when, row)
+            elif kind == "user":
+                yield from self.user(row, self.agent_of(row, path))
+            elif kind == "progress":
+                yield from self.progress(row, when)
+            elif kind == "attachment":
+                yield from self.attachment(row, self.agent_of(row, path), when)
+            elif kind == "system":
+                yield from self.system(row, self.agent_of(row, path))
+            elif kind == "result":
+                yield Tally(tokens_in(field(row, "usage", dict)))
+            elif kind == "custom-title":
+                yield Title(field(row, "customTitle"), chosen=True)
+            elif kind == "ai-title":
+                yield Title(field(row, "aiTitle"))
 
-        def lazily(path: str) -> Iterator[tuple[float, Json]]:
-            counts = self.rows, self.unreadable
-            start = next((when for when, _ in self.read(path)), 0.0)
-            self.rows, self.unreadable = counts
-            yield start, {}
-            yield from self.read(path)
-
-        return heapq.merge(self.read(self.path), *map(lazily, self.subagents), key=lambda timed: timed[0])
-
-    def flush(self, agent: str) -> None:
-        """Replay an agent's open message."""
-        if calls := list(self.open.pop(agent, ("", {}))[1].values()):
-            self.replay.message(calls, agent)
-            if self.watch:
-                for call in calls:
-                    self.watch(call)
-
-    def flush_finished(self, speaker: str) -> None:
-        """Replay the speaker's last message and others that have all their results, in the order that they ended."""
-        for agent, (_, calls) in list(self.open.items()):
-            if agent == speaker or all(call.result is not None for call in calls.values()):
-                self.flush(agent)
-
-    def take(self, row: Json) -> None:
-        """Take in one row."""
-        agent = (field(row, "agentId") or "sidechain") if row.get("isSidechain") else ""
-        kind, content = row.get("type"), field(row, "message", dict).get("content")
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        blocks = [block for block in blocks if isinstance(block, dict)] if isinstance(blocks, list) else []
-        if kind == "assistant":
-            self.take_calls(row, blocks, agent)
-        elif kind == "user" and any(block.get("type") == "tool_result" for block in blocks):
-            self.take_results(row, blocks, agent)
-        elif kind == "user" and not (agent or row.get("isMeta") or row.get("isCompactSummary")):
-            self.take_prompt(overloop.text_of(blocks))
-        elif field(row.get("attachment"), "type") == "queued_command" and not agent:
-            self.take_prompt(overloop.text_of(row["attachment"].get("prompt")))
-        elif kind == "system" and row.get("subtype") in ("compact_boundary", "microcompact_boundary"):
-            self.flush(agent)
-            self.replay.happen("compact", agent)
-
-    def take_prompt(self, text: str) -> None:
-        """Replay a prompt, or the client's report on a background task."""
-        self.chars += len(text)
-        if not text.lstrip().startswith(NOT_PROMPTS) or "</system-reminder>\n" in text.strip():
-            self.flush_finished("")
-            self.replay.happen("notification" if text.lstrip().startswith("<task-notification>") else "prompt")
-
-    def take_calls(self, row: Json, blocks: list[Json], agent: str) -> None:
-        """Add an assistant row's calls to its message. A message's blocks come one to a row."""
-        message = field(row["message"] if blocks else {}, "id")
-        opened, calls = self.open.get(agent, ("", {}))
-        if opened != message or (not message and any(call.result is not None for call in calls.values())):
-            self.flush_finished(agent)
-            self.estimate += self.chars // overloop.CHARS_PER_TOKEN  # Each request sends the whole context again.
-        calls = self.open.setdefault(agent, (message, {}))[1]
-        if usage := self.replay.host.usage(row):
-            self.replay.spend(usage.request_id, usage.context_tokens + usage.output_tokens)
-            self.usage.add(usage.request_id, usage.context_tokens + usage.output_tokens)
+    def assistant(self, row: Json, agent: str, when: float, outer: Json) -> Iterator[Record]:
+        """Yield a message's request and calls. Its blocks come one to a row, and each row repeats the usage."""
+        message = field(row, "message", dict)
+        blocks = blocks_in(message)
+        message_id = field(message, "id") or f"unnamed {self.unnamed}"
+        usage = field(message, "usage", dict)
+        if not usage or (message_id, usage) != self.last_usage:
+            self.last_usage = message_id, usage
+            request = request_from(usage, message_id, agent, when, field(message, "model"))
+            if not usage:
+                request.text_chars = sum(len(field(block, "text")) for block in blocks)
+            if len(message_id) >= UNIQUE_ID_CHARS:
+                request.shared_as = message_id
+            elif when:
+                request.shared_as = f"{message_id} {when} {blocks}"
+            yield request
         for block in blocks:
-            self.chars += len(field(block, "text")) + len(overloop.dumps(block.get("input", "")))
-            if block.get("type") == "tool_use" and field(block, "id") and block["id"] not in self.seen:
-                newest(self.seen, block["id"], True, 1000)
-                calls[block["id"]] = Recorded(
-                    block["id"],
-                    field(block, "name"),
-                    field(block, "input", dict),
-                    field(row, "cwd"),
-                    seconds(field(row, "timestamp")),
-                    tokens=self.usage.tokens or self.estimate,
-                )
+            if block.get("type") == "tool_use" and (call_id := field(block, "id")):
+                cwd = field(outer, "cwd") or self.cwd
+                version = field(outer, "version") or self.version
+                tool, tool_input = field(block, "name"), field(block, "input", dict)
+                yield Call(call_id, agent, when, message_id, tool, tool_input, cwd, version)
 
-    def take_results(self, row: Json, blocks: list[Json], agent: str) -> None:
-        """Join results to their calls."""
-        self.open[agent] = self.open.pop(agent, ("", {}))
-        calls = self.open[agent][1]
-        for block in blocks:
-            if call := calls.get(field(block, "tool_use_id")):
-                call.result, call.failed = block.get("content") or "", bool(block.get("is_error"))
-                call.output = row.get("toolUseResult") if len(blocks) == 1 else None
-                self.chars += len(call.text)
+    def user(self, row: Json, agent: str) -> Iterator[Record]:
+        """Yield the results in a row, or its prompt."""
+        self.unnamed += 1
+        blocks = blocks_in(field(row, "message", dict))
+        results = [block for block in blocks if block.get("type") == "tool_result"]
+        output = row.get("toolUseResult", row.get("tool_use_result")) if len(blocks) == 1 else None
+        for block in results:
+            content = block.get("content") or ""
+            yield Result(field(block, "tool_use_id"), agent, content, bool(block.get("is_error")), output)
+        if not (results or agent or row.get("isMeta") or row.get("isCompactSummary") or row.get("isSynthetic")):
+            yield from prompt_in(overloop.text_of(blocks))
+
+    def progress(self, row: Json, when: float) -> Iterator[Record]:
+        """Yield a subagent's turn. Some versions keep these only inside the parent's `progress` rows."""
+        data = field(row, "data", dict)
+        agent = field(data, "agentId") or field(row, "parentToolUseID") or "sidechain"
+        inner = field(data, "message", dict)
+        if agent in self.agents_with_files:
+            return
+        if inner.get("type") == "assistant":
+            yield from self.assistant(inner, agent, when, row)
+        elif inner.get("type") == "user":
+            yield from self.user(inner, agent)
+
+    def attachment(self, row: Json, agent: str, when: float) -> Iterator[Record]:
+        """Yield a prompt that was typed while the agent worked, or a request that is in no conversation."""
+        attachment = field(row, "attachment", dict)
+        if attachment.get("type") == "queued_command" and not agent:
+            yield from prompt_in(overloop.text_of(attachment.get("prompt")))
+        elif attachment.get("type") == "model_call":
+            self.side_model = field(attachment.get("sent"), "model") or self.side_model
+            if usage := field(attachment.get("came"), "usage", dict):
+                name = field(row, "uuid")
+                request = request_from(usage, name, f"side request {name}", when, self.side_model)
+                request.shared_as = name
+                yield request
+
+    def system(self, row: Json, agent: str) -> Iterator[Record]:
+        """Yield a compaction, or the start of a later run in a stream-json log."""
+        if row.get("subtype") in ("compact_boundary", "microcompact_boundary"):
+            yield Compaction(agent)
+        elif row.get("subtype") == "init":
+            run = field(row, "session_id")
+            if self.run is not None:
+                yield Restart(resumed=run == self.run)
+            self.run = run
+            self.version = field(row, "claude_code_version")
+
+
+def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Record]:
+    """Yield a session's records, its subagents' among them, in order of time."""
+    paths = [path, *subagents]
+    side_requests = os.path.join(without_ending(path), SIDE_REQUESTS)
+    if os.path.isfile(side_requests):
+        paths.append(side_requests)
+    return Transcript(path, subagents).records(lines.merged(paths, IGNORED_ROWS))
+
+
+READER = Reader(
+    name="claude",
+    folders=lambda: [os.path.join(config_folder(), "projects")],
+    recognises=lambda row: True,
+    session_id=session_id,
+    subagent_files=subagent_files,
+    read=read,
+)

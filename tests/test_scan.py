@@ -33,7 +33,8 @@ def test_the_default_is_ones_own_history_worst_first_and_nothing_changes(home):
     document, text = report("scan"), cli("scan")
     assert [t["path"][-11:-6] for t in document["transcripts"]] == ["-loop", "-trim", "clean"]
     assert document["transcripts"][0]["calls"] == 3 and document["transcripts"][1]["findings"][0]["chars_saved"] > 20000
-    assert "c-loop.jsonl" in text.out.splitlines()[1] and "3 transcripts, 5 calls" in text.out and text.err == ""
+    assert text.out.index("c-loop.jsonl") < text.out.index("b-trim.jsonl") and "a-clean" not in text.out
+    assert "3 sessions" in text.out and "5 tool calls" in text.out and text.err == ""
     assert sorted(home.rglob("*")) == before
 
 

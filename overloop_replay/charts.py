@@ -1,0 +1,162 @@
+"""Draws the page's charts. Places across are percentages, so a chart fits any width and its text keeps its size."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from datetime import timedelta
+from html import escape
+from typing import TYPE_CHECKING
+
+import overloop
+from overloop_replay.wording import CAUSES, dollars, loop, short
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from datetime import date
+
+    from overloop_replay.cost import Bill, Turn
+    from overloop_replay.summary import PricedSession
+
+MOST_DAYS = 366
+MOST_POINTS = 600  # Of a longer session, each point is the largest of a stretch of requests.
+MOST_MARKS = 200  # Of each kind.
+BELOW_CHART = 24  # Pixels for the labels.
+# kind: (its name in the legend, the path of its marker around a point)
+MARKS = {
+    "compaction": ("Compaction", "M-5 -5h10v10h-10z"),
+    "miss": ("Cache miss", "M0 -6l6 6l-6 6l-6 -6z"),
+    "loop": ("Loop or budget", "M0 -7l7 12h-14z"),
+    "saving": ("Trim or saved read", "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0 -9 0"),
+}
+
+
+def ticks(limit: float, most: int = 5) -> list[float]:
+    """Return round values from 0 to at least `limit`."""
+    rough = (limit or 1) / most
+    gaps = (step * 10.0 ** math.floor(math.log10(rough)) for step in (1, 2, 5, 10))
+    gap = next(gap for gap in gaps if gap >= rough)
+    return [gap * index for index in range(max(math.ceil(limit / gap), 1) + 1)]
+
+
+class Chart:
+    """A frame with a scale up the side, to which shapes are added."""
+
+    def __init__(self, height: int, limit: float, label: Callable[[float], str]) -> None:
+        self.height = height
+        scale = ticks(limit, 4)
+        self.top = scale[-1]
+        self.parts = []
+        for value in scale:
+            y = self.y(value)
+            self.parts.append(f'<line class="grid" x1="0" x2="100%" y1="{y}" y2="{y}"/>')
+            self.parts.append(f'<text x="-8" y="{y + 4:.1f}" text-anchor="end">{escape(label(value))}</text>')
+
+    def y(self, value: float) -> float:
+        """Return the pixel at which a value is drawn."""
+        return round(self.height * (1 - value / self.top), 1)
+
+    def label_ends(self, first: str, middle: str, last: str) -> None:
+        """Write below the chart. A narrow window leaves out the middle."""
+        for x, anchor, text in (("0", "start", first), ("50%", "middle", middle), ("100%", "end", last)):
+            place = f'x="{x}" y="{self.height + 18}" text-anchor="{anchor}"'
+            self.parts.append(f'<text class="{anchor}" {place}>{escape(text)}</text>')
+
+    def html(self, description: str) -> str:
+        """Return the chart."""
+        size = f'width="100%" height="{self.height + BELOW_CHART}"'
+        svg = f'<svg {size} role="img" aria-label="{escape(description)}">{"".join(self.parts)}</svg>'
+        return f'<div class="chart">{svg}</div>'
+
+
+def dollar_label(usd: float) -> str:
+    """Label a scale of dollars."""
+    return f"${short(usd)}"
+
+
+def days_chart(bills: dict[date, Bill]) -> str:
+    """Draw each day's dollars, stacked by cause."""
+    last = max(bills)
+    first = min(day for day in bills if (last - day).days < MOST_DAYS)
+    shown = {day: bill for day, bill in bills.items() if day >= first}
+    slots = (last - first).days + 1
+    width = min(80 / slots, 12)
+    chart = Chart(180, max(bill.usd for bill in shown.values()), dollar_label)
+    for day, bill in shown.items():
+        x = ((day - first).days + 0.5) * 100 / slots - width / 2
+        spend = vars(bill.spend)
+        lines = [f"{day}: {dollars(bill.usd)}", *(f"{CAUSES[cause]}: {dollars(spend[cause])}" for cause in CAUSES)]
+        chart.parts.append("<g><title>{}</title>".format(escape("\n".join(lines))))
+        below = 0.0
+        for cause in CAUSES:
+            top = chart.y(below + spend[cause])
+            size = f'width="{width:.3f}%" height="{chart.y(below) - top:.1f}"'
+            chart.parts.append(f'<rect class="{cause}" x="{x:.3f}%" y="{top}" {size}/>')
+            below += spend[cause]
+        chart.parts.append("</g>")
+    if slots == 1:
+        chart.parts.append(f'<text x="50%" y="{chart.height + 18}" text-anchor="middle">{first}</text>')
+    else:
+        middle = str(first + timedelta(slots // 2)) if slots > 2 else ""
+        chart.label_ends(str(first), middle, str(last))
+    return chart.html("Dollars spent on each day, by cause")
+
+
+def marker(kind: str, x: str, y: float, title: str) -> str:
+    """Draw a marker, with the text that pointing at it shows."""
+    path = f'<path class="mark {kind}" d="{MARKS[kind][1]}"><title>{escape(title)}</title></path>'
+    return f'<svg x="{x}" y="{y}">{path}</svg>'
+
+
+def main_turns(priced: PricedSession) -> list[Turn]:
+    """Return the requests of the session's main agent or, if it made none, of its busiest."""
+    contexts = [[turn for turn in context if turn.counted] for context in priced.contexts]
+    main = [turn for context in contexts for turn in context if not turn.request.agent]
+    return main or max(contexts, key=len, default=[])
+
+
+def clock(turn: Turn) -> str:
+    """Say when a request was made."""
+    return overloop.clock(turn.request.time) if turn.request.time else ""
+
+
+def marks_of(priced: PricedSession, turns: list[Turn]) -> dict[str, list[tuple[int, str]]]:
+    """Return, for each kind of mark, the requests to mark and what to say of each."""
+    marks: dict[str, list[tuple[int, str]]] = {kind: [] for kind in MARKS}
+    for index, turn in enumerate(turns):
+        if turn.starts_afresh and index:
+            sizes = f"{short(turns[index - 1].size)} to {short(turn.size)} tokens"
+            marks["compaction"].append((index, f"{clock(turn)} Compacted or cleared, from {sizes}"))
+        elif turn.missed_cache:
+            cost = f", for {dollars(turn.spend.cache_rewrites)}" if turn.spend.cache_rewrites else ""
+            marks["miss"].append((index, f"{clock(turn)} Cache miss: {short(turn.resent)} tokens sent again{cost}"))
+    places = {turn: index for index, turn in enumerate(turns)}
+    times = [turn.request.time for turn in turns]
+    for finding, turn in zip(priced.playback.findings, priced.playback.finding_turns):
+        meanwhile = max(bisect.bisect(times, turn.request.time) - 1, 0)  # For a subagent's finding.
+        kind = "saving" if finding["guard"] in ("trim", "dedup") else "loop"
+        marks[kind].append((places.get(turn, meanwhile), f"{clock(turn)} {loop(finding)}"))
+    return marks
+
+
+def context_chart(priced: PricedSession) -> str:
+    """Draw the size of a session's context at each request, with what happened marked."""
+    turns = main_turns(priced)
+    if len(turns) < 2:
+        return ""
+    sizes = [turn.size for turn in turns]
+    last = len(sizes) - 1
+    chart = Chart(120, max(sizes), short)
+    stride = math.ceil(len(sizes) / MOST_POINTS)
+    places = [*range(0, last, stride), last]
+    line = " ".join(f"{index},{chart.y(max(sizes[index : index + stride]))}" for index in places)
+    chart.parts.append(
+        f'<svg width="100%" height="{chart.height}" viewBox="0 0 {last} {chart.height}" preserveAspectRatio="none">'
+        f'<polygon class="area" points="0,{chart.height} {line} {last},{chart.height}"/>'
+        f'<polyline class="curve" points="{line}"/></svg>'
+    )
+    for kind, marks in marks_of(priced, turns).items():
+        for index, title in marks[:: math.ceil(len(marks) / MOST_MARKS) or 1]:
+            chart.parts.append(marker(kind, f"{100 * index / last:.2f}%", chart.y(sizes[index]), title.strip()))
+    chart.label_ends(clock(turns[0]) or "first request", clock(turns[last // 2]), clock(turns[-1]) or "last request")
+    return chart.html(f"The context's size at each of {len(turns):,} requests; at most {short(max(sizes))} tokens")

@@ -1,0 +1,217 @@
+"""Prices requests, and works out why each cost what it did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from overloop import price_of
+from overloop_replay.records import Request, Tokens
+
+if TYPE_CHECKING:
+    from overloop import Config, Json, Price
+
+US_ONLY = 1.1  # What inference that is kept in the United States multiplies every rate by.
+SEARCH_USD = 0.01  # One web search by the API.
+SHRUNK = 0.5  # A context that falls below this share of its size was compacted or cleared, whatever the file says.
+MISSED = 0.25  # A request that sends this share of its context anew, though it had been sent before, missed the cache.
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Dollars for one token of each kind."""
+
+    input: float = 0.0
+    output: float = 0.0
+    cache_read: float = 0.0
+    cache_write: float = 0.0
+    cache_write_1h: float = 0.0
+
+    def of_uncached(self, tokens: Tokens) -> float:
+        """Return the price of all that a request sent and did not find in the cache."""
+        written = tokens.cache_write * self.cache_write + tokens.cache_write_1h * self.cache_write_1h
+        return tokens.input * self.input + written
+
+    def of(self, tokens: Tokens) -> float:
+        """Return the price of the tokens."""
+        return self.of_uncached(tokens) + tokens.cache_read * self.cache_read + tokens.output * self.output
+
+
+NO_RATES = Rates()
+
+
+class PriceList:
+    """Finds the rates of a request."""
+
+    def __init__(self, config: Config) -> None:
+        self.extra = config.prices
+        self.prices: dict[str, Price | None] = {}
+        self.scaled: dict[tuple[str, float], Rates] = {}
+
+    def rates(self, request: Request) -> Rates:
+        """Return the rates, which are NO_RATES for a model that has no price."""
+        if request.model not in self.prices:
+            self.prices[request.model] = price_of(request.model, self.extra)
+        price = self.prices[request.model]
+        if price is None:
+            return NO_RATES
+        scale = 1e-6
+        if request.fast:
+            scale *= price.fast
+        if request.us_only:
+            scale *= US_ONLY
+        if request.tokens.context > price.long_prompt:
+            scale *= price.long
+        if (request.model, scale) not in self.scaled:
+            listed = price.input, price.output, price.cache_read, price.cache_write, price.cache_write_1h
+            self.scaled[request.model, scale] = Rates(*(rate * scale for rate in listed))
+        return self.scaled[request.model, scale]
+
+
+@dataclass
+class Spend:
+    """Dollars, by cause."""
+
+    context_reads: float = 0.0
+    new_context: float = 0.0
+    cache_rewrites: float = 0.0
+    output: float = 0.0
+
+    @property
+    def usd(self) -> float:
+        """Sum the causes."""
+        return self.context_reads + self.new_context + self.cache_rewrites + self.output
+
+    def add(self, other: Spend) -> None:
+        """Add other dollars to these."""
+        self.context_reads += other.context_reads
+        self.new_context += other.new_context
+        self.cache_rewrites += other.cache_rewrites
+        self.output += other.output
+
+
+class Bill:
+    """A sum of requests."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.priced_requests = 0
+        self.tokens = Tokens()
+        self.spend = Spend()
+
+    @property
+    def usd(self) -> float:
+        """Return the list price of the requests that have one."""
+        return self.spend.usd
+
+    @property
+    def usd_per_request(self) -> float:
+        """Return the mean price of the requests that have one."""
+        return self.usd / max(self.priced_requests, 1)
+
+    @property
+    def mean_context(self) -> float:
+        """Return the mean size of a request."""
+        return self.tokens.context / max(self.requests, 1)
+
+    def add_tokens(self, tokens: Tokens) -> None:
+        """Add tokens, without their price."""
+        self.tokens.input += tokens.input
+        self.tokens.output += tokens.output
+        self.tokens.cache_read += tokens.cache_read
+        self.tokens.cache_write += tokens.cache_write
+        self.tokens.cache_write_1h += tokens.cache_write_1h
+
+    def add_turn(self, turn: Turn) -> None:
+        """Add one request."""
+        self.requests += 1
+        if turn.rates is not NO_RATES:
+            self.priced_requests += 1
+        self.add_tokens(turn.request.tokens)
+        self.spend.add(turn.spend)
+
+    def add(self, other: Bill) -> None:
+        """Add another sum."""
+        self.requests += other.requests
+        self.priced_requests += other.priced_requests
+        self.add_tokens(other.tokens)
+        self.spend.add(other.spend)
+
+    def usage(self) -> Json:
+        """Return the `usage` of the JSON report."""
+        return {
+            "input_tokens": self.tokens.input,
+            "output_tokens": self.tokens.output,
+            "cache_read_tokens": self.tokens.cache_read,
+            "cache_write_tokens": self.tokens.cache_write + self.tokens.cache_write_1h,
+            "usd": self.usd,
+        }
+
+
+class Turn:
+    """A request in its place in an agent's context. `price_context` fills in all that has a default here."""
+
+    rates = NO_RATES
+    spend = Spend()
+    size = 0  # Of its context, in tokens.
+    resent = 0  # Tokens that an earlier request had sent, and that were not read from the cache.
+    new_rate = 0.0  # What this request paid for a token that was new to the context.
+    old_rate = 0.0  # What it paid, on average, for one that was not.
+    carry = 0.0  # All that later requests pay for one token that enters the context after this one.
+
+    def __init__(self, request: Request, counted: bool, starts_afresh: bool) -> None:
+        self.request = request
+        self.counted = counted  # Not if it is before the period, or is counted in another file.
+        self.starts_afresh = starts_afresh  # It is the first of its context, or the first after a compaction.
+
+    @property
+    def missed_cache(self) -> bool:
+        """Tell whether much of the context had to be sent anew."""
+        return self.resent > MISSED * self.size
+
+
+def price_turn(turn: Turn, size_before: int) -> None:
+    """Split a request's price by cause."""
+    tokens, rates = turn.request.tokens, turn.rates
+    uncached = turn.size - tokens.cache_read
+    added = min(uncached, max(turn.size - size_before, 0))
+    turn.resent = uncached - added
+    turn.new_rate = rates.of_uncached(tokens) / uncached if uncached else rates.cache_write
+    turn.spend = Spend(
+        context_reads=tokens.cache_read * rates.cache_read,
+        new_context=added * turn.new_rate,
+        cache_rewrites=turn.resent * turn.new_rate,
+        output=tokens.output * rates.output,
+    )
+    if rates is not NO_RATES:
+        turn.spend.new_context += turn.request.searches * SEARCH_USD
+    if old := turn.size - added:
+        turn.old_rate = (turn.spend.context_reads + turn.spend.cache_rewrites) / old
+
+
+def price_context(turns: list[Turn], price_list: PriceList) -> list[Turn]:
+    """Price one agent's requests. Return those that record any tokens."""
+    used: list[Turn] = []
+    size_before = 0
+    for turn in turns:
+        if turn.starts_afresh:
+            size_before = 0
+        if not turn.request.tokens.total:
+            continue
+        turn.size = turn.request.tokens.context
+        if turn.size < SHRUNK * size_before:
+            size_before = 0
+        turn.starts_afresh = not size_before
+        if turn.counted:
+            turn.rates = price_list.rates(turn.request)
+        price_turn(turn, size_before)
+        size_before = turn.size
+        used.append(turn)
+    entering = staying = 0.0
+    for turn in reversed(used):
+        turn.carry = entering
+        entering = turn.new_rate + staying
+        staying += turn.old_rate
+        if turn.starts_afresh:
+            entering = staying = 0.0
+    return used

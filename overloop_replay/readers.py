@@ -1,0 +1,18 @@
+"""The agents whose transcripts can be read."""
+
+from __future__ import annotations
+
+from overloop_replay import transcripts
+from overloop_replay.lines import Lines
+from overloop_replay.records import Reader
+
+# The first that recognises a file reads it. Claude Code's takes any file, so it stays last.
+READERS: list[Reader] = [
+    transcripts.READER,
+]
+
+
+def reader_for(path: str) -> Reader:
+    """Return the reader of a file, judged by its first row."""
+    first = next(Lines().rows(path), {})
+    return next(reader for reader in READERS if reader.recognises(first))

@@ -1,0 +1,135 @@
+"""What a transcript says, in words that are the same for every agent, and the shape of a reader that finds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Union
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from overloop import Json
+    from overloop_replay.lines import Lines
+
+# In every record, `agent` names a subagent, and is empty for the main one. `time` is 0 where the file has none.
+
+
+@dataclass
+class Tokens:
+    """The tokens of a request, by how they are billed. No token is in two fields."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+
+    @property
+    def context(self) -> int:
+        """Count all that was sent to the model."""
+        return self.input + self.cache_read + self.cache_write + self.cache_write_1h
+
+    @property
+    def total(self) -> int:
+        """Count all that was sent and received."""
+        return self.input + self.cache_read + self.cache_write + self.cache_write_1h + self.output
+
+
+@dataclass
+class Request:
+    """One request to the model. It may be yielded again under the same id, and the greatest tokens count."""
+
+    id: str
+    agent: str
+    time: float
+    model: str
+    tokens: Tokens
+    shared_as: str = ""  # What a copy in another file, such as a fork's, would also have here. Empty if unsure.
+    fast: bool = False
+    us_only: bool = False
+    searches: int = 0
+    text_chars: int = 0  # The length of what the model said, for estimates where there are no tokens.
+
+
+@dataclass
+class Call:
+    """A tool call, under Claude Code's names for the tool and its input. `request` is the id of its Request."""
+
+    id: str
+    agent: str
+    time: float
+    request: str
+    tool: str
+    input: Json
+    cwd: str = ""
+    version: str = ""
+
+
+@dataclass
+class Result:
+    """What the model was shown for the call with this id: text, or blocks. `output` is its structured form."""
+
+    id: str
+    agent: str
+    content: Any
+    failed: bool = False
+    output: Any = None
+
+
+@dataclass
+class Prompt:
+    """Text that reached the main agent in the user's name."""
+
+    text: str
+
+
+@dataclass
+class Compaction:
+    """An agent's context was cut down."""
+
+    agent: str = ""
+
+
+@dataclass
+class Restart:
+    """Another run begins in the same file. It is `resumed` if the main agent keeps its context."""
+
+    resumed: bool = False
+
+
+@dataclass
+class Opening:
+    """Where the session ran, and when its file was begun. Only the first counts."""
+
+    cwd: str
+    time: float = 0.0
+
+
+@dataclass
+class Title:
+    """A name for the session. The last counts, and one that the person chose beats one that a model wrote."""
+
+    text: str
+    chosen: bool = False
+
+
+@dataclass
+class Tally:
+    """A log's own sum of the main agent's tokens since the last tally, which may exceed what its requests show."""
+
+    tokens: Tokens
+
+
+Record = Union[Request, Call, Result, Prompt, Compaction, Restart, Opening, Title, Tally]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """All that `scan` and `plot` need to know of one agent's transcripts."""
+
+    name: str
+    folders: Callable[[], list[str]]  # Where the agent keeps its history. They need not exist.
+    recognises: Callable[[Json], bool]  # Whether a file that starts with this row is the agent's.
+    session_id: Callable[[str], str]  # From a transcript's path.
+    subagent_files: Callable[[str], list[str]]  # Other files that belong to a transcript, and are no sessions.
+    read: Callable[[str, list[str], Lines], Iterator[Record]]  # From a transcript and its subagent files.

@@ -1,0 +1,129 @@
+"""The report on a history: what the screen, the page and the JSON all show."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from datetime import date, timedelta
+from typing import TYPE_CHECKING
+
+import overloop
+from overloop_replay.advice import advise
+from overloop_replay.cost import Bill
+from overloop_replay.outputs import dearest
+from overloop_replay.summary import Sums
+from overloop_replay.wording import concealed
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from overloop import Json
+    from overloop_replay.summary import Summary
+
+
+class Report:
+    """The sums over some sessions, and the `top` of each list."""
+
+    def __init__(self, readings: Iterable[tuple[Summary, Sums]], top: int) -> None:
+        self.top = max(top, 0)
+        self.sessions: list[Summary] = []  # Those in which the guards find most come first.
+        self.sums = Sums()
+        self.bill = Bill()
+        self.totals: Counter[str] = Counter()
+        for summary, sums in readings:
+            self.sessions.append(summary)
+            self.sums.add(sums)
+            self.bill.add(summary.bill)
+            self.totals.update(summary.totals)
+        self.sessions.sort(key=lambda one: [-one.totals[name] for name in ("halts", "loops_blocked", "chars_saved")])
+        self.calls = sum(summary.calls for summary in self.sessions)
+        self.unreadable_lines = sum(summary.unreadable_lines for summary in self.sessions)
+        self.guards_usd = sum(summary.guards_usd for summary in self.sessions)
+        self.first = min((summary.first for summary in self.sessions if summary.first), default=0.0)
+        self.last = max((summary.last for summary in self.sessions), default=0.0)
+        self.advice = advise(self.sums.savings, self.bill.usd)
+        self.outputs = {
+            source: carried for source, carried in dearest(self.sums.carried, top).items() if carried.tokens
+        }
+
+    def dearest_sessions(self) -> list[Summary]:
+        """Return the sessions that cost most."""
+        used = [summary for summary in self.sessions if summary.bill.requests]
+        return sorted(used, key=lambda summary: (-summary.bill.usd, -summary.bill.tokens.total))[: self.top]
+
+    def loops(self) -> list[tuple[Summary, Json]]:
+        """Return the worst sessions with a loop or a spent budget, each with its first such finding."""
+        loops = []
+        for summary in self.sessions:
+            findings = [finding for finding in summary.findings if finding["guard"] in ("loop", "budget")]
+            if findings:
+                loops.append((summary, findings[0]))
+        return loops[: self.top]
+
+    def days(self) -> dict[date, Bill]:
+        """Return the bill of each day that has one, in order."""
+        return {date.fromisoformat(day): bill for day, bill in sorted(self.sums.days.items()) if day}
+
+    def weeks(self) -> dict[date, Bill]:
+        """Return the bill of each week that has one, by its Monday, in order."""
+        weeks: dict[date, Bill] = defaultdict(Bill)
+        for day, bill in self.days().items():
+            weeks[day - timedelta(day.weekday())].add(bill)
+        return dict(weeks)
+
+    def document(self) -> Json:
+        """Return the JSON report."""
+        return {
+            "transcripts": [transcript_document(summary) for summary in self.sessions],
+            "totals": overloop.total([dict(self.totals)]),
+            "unreadable_lines": self.unreadable_lines,
+            "first": self.first or None,
+            "last": self.last or None,
+            "requests": self.bill.requests,
+            "usage": self.bill.usage(),
+            "spend": asdict(self.bill.spend),
+            "unpriced_models": dict(self.sums.unpriced.most_common()),
+            "unlisted_usage": self.sums.unlisted.usage(),
+            "guards_usd": self.guards_usd,
+            "guarded": asdict(self.sums.guarded),
+            "advice": [asdict(advice) for advice in self.advice],
+            "outputs": [
+                {"tool": tool, "name": concealed(name), **asdict(carried)}
+                for (tool, name), carried in self.outputs.items()
+            ],
+            "days": [period_document(day, bill) for day, bill in self.days().items()],
+            "weeks": [period_document(monday, bill) for monday, bill in self.weeks().items()],
+        }
+
+
+def period_document(start: date, bill: Bill) -> Json:
+    """Return a day or a week, as the JSON report has it."""
+    return {
+        "start": start.isoformat(),
+        "requests": bill.requests,
+        "usd_per_request": bill.usd_per_request,
+        "usage": bill.usage(),
+        "spend": asdict(bill.spend),
+    }
+
+
+def transcript_document(summary: Summary) -> Json:
+    """Return a session, as the JSON report has it."""
+    return {
+        "path": summary.session.path,
+        "calls": summary.calls,
+        "findings": summary.findings,
+        "totals": overloop.total([dict(summary.totals)]),
+        "unreadable_lines": summary.unreadable_lines,
+        "subagent_files": summary.session.subagent_files,
+        "agent": summary.session.agent,
+        "session": summary.session.id,
+        "title": concealed(summary.title),
+        "project": summary.project,
+        "first": summary.first or None,
+        "last": summary.last or None,
+        "requests": summary.bill.requests,
+        "largest_context": summary.largest_context,
+        "usage": summary.bill.usage(),
+        "guards_usd": summary.guards_usd,
+    }

@@ -1,0 +1,225 @@
+"""Prints the report in a terminal."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import textwrap
+import unicodedata
+from typing import TYPE_CHECKING
+
+import overloop
+from overloop_replay import wording
+from overloop_replay.wording import dollars, percent, short
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from overloop_replay.report import Report
+
+WIDEST, NARROWEST = 80, 60
+INDENT = "  "
+WEEKS_SHOWN = 6
+LOOPS_SHOWN = 3
+PROJECT_COLUMNS = 14
+ID_COLUMNS = 8
+
+
+def columns_of(text: str) -> int:
+    """Count the columns that a terminal gives a text."""
+    wide = sum(1 for char in text if unicodedata.east_asian_width(char) in "WF")
+    return len(text) + wide - sum(1 for char in text if unicodedata.combining(char))
+
+
+def can_print(text: str) -> bool:
+    """Tell whether the output's encoding has these characters."""
+    try:
+        text.encode(sys.stdout.encoding or "ascii")
+    except UnicodeError:
+        return False
+    return True
+
+
+def fitted(text: str, columns: int) -> str:
+    """Cut a text to a width, as it will be printed."""
+    if not can_print(text):
+        encoding = sys.stdout.encoding or "ascii"
+        text = text.encode(encoding, "replace").decode(encoding)
+    if columns_of(text) <= columns:
+        return text
+    mark = "…" if can_print("…") else "~"
+    text = text[:columns]
+    while text and columns_of(text) >= columns:
+        text = text[:-1]
+    return text + mark
+
+
+def bar(share: float, columns: int) -> str:
+    """Draw a share of the columns."""
+    return ("█" if can_print("█") else "#") * round(share * columns)
+
+
+class Screen:
+    """Prints headings, sentences and tables within one width."""
+
+    def __init__(self) -> None:
+        terminal = sys.stdout.isatty()
+        self.width = max(min(shutil.get_terminal_size().columns, WIDEST), NARROWEST) if terminal else WIDEST
+        self.bold = terminal and not os.environ.get("NO_COLOR")
+
+    def emphasised(self, text: str) -> None:
+        """Print a line of overloop's own words, in bold where that shows."""
+        print(f"\x1b[1m{text}\x1b[0m" if self.bold else text)
+
+    def heading(self, text: str) -> None:
+        """Begin a section."""
+        print()
+        self.emphasised(text)
+
+    def line(self, text: str) -> None:
+        """Print one line, cut to fit."""
+        print(fitted(overloop.printable(text), self.width).rstrip())
+
+    def sentences(self, texts: Iterable[str], indent: str = INDENT) -> None:
+        """Print each text on as many lines as it needs."""
+        for text in texts:
+            for line in textwrap.wrap(text, self.width - len(indent), break_on_hyphens=False):
+                self.line(indent + line)
+
+    def table(self, alignments: str, rows: list[list[str]]) -> None:
+        """Print rows, with each column to the left (<) or the right (>). The last gives way to fit."""
+        widths = [max(map(columns_of, column)) for column in zip(*rows)]
+        for row in rows:
+            cells = []
+            for cell, width, alignment in zip(row, widths, alignments):
+                padding = " " * (width - columns_of(cell))
+                cells.append(cell + padding if alignment == "<" else padding + cell)
+            self.line((INDENT + "  ".join(cells)).rstrip())
+
+
+def print_total(screen: Screen, report: Report) -> None:
+    """Print the period and what it cost."""
+    total = f": {dollars(report.bill.usd)}" if report.bill.usd else ""
+    screen.emphasised(wording.period(report) + total)
+    screen.sentences([wording.volume(report) + "."], indent="")
+    if report.bill.usd:
+        screen.sentences([wording.LIST_PRICES], indent="")
+    screen.sentences(wording.gaps(report), indent="")
+
+
+def print_causes(screen: Screen, report: Report) -> None:
+    """Print where the money went."""
+    screen.heading("Where it went")
+    spend = vars(report.bill.spend)
+    greatest = max(spend.values())
+    rows = [
+        [label, dollars(spend[cause]), percent(spend[cause], report.bill.usd)]
+        + [bar(spend[cause] / greatest, screen.width - 54)]
+        for cause, label in wording.CAUSES.items()
+    ]
+    screen.table("<>><", rows)
+
+
+def print_guards(screen: Screen, report: Report) -> None:
+    """Print what the guards would have done and, where they ran, what they did."""
+    screen.heading("What overloop's guards would have done (modelled)")
+    screen.sentences(wording.guards(report))
+    for summary, finding in report.loops()[:LOOPS_SHOWN]:
+        screen.line(f"{INDENT}{summary.session.id[:ID_COLUMNS]}, {wording.loop(finding)}")
+    if report.sums.guarded.sessions:
+        screen.heading("What they really did")
+        screen.sentences(wording.guarded(report))
+
+
+def print_sessions(screen: Screen, report: Report) -> None:
+    """Print the dearest sessions."""
+    rows = [
+        [
+            dollars(summary.bill.usd) if summary.bill.usd else short(summary.bill.tokens.total),
+            wording.day_of(summary.last),
+            fitted(overloop.printable(summary.session.id[:ID_COLUMNS]), ID_COLUMNS),
+            fitted(wording.plain(wording.last_name(summary.project)), PROJECT_COLUMNS),
+            wording.title_of(summary),
+        ]
+        for summary in report.dearest_sessions()
+    ]
+    if rows:
+        screen.heading("Dearest sessions" if report.bill.usd else "Largest sessions, in tokens")
+        screen.table("><<<<", rows)
+
+
+def print_flagged(screen: Screen, report: Report) -> None:
+    """Print the transcripts in which the guards find most. This stands in where there is no usage to rank them by."""
+    flagged = [summary for summary in report.sessions if summary.findings][: report.top]
+    rows = [
+        [f"{summary.calls:,}", f"{len(summary.findings):,}", os.path.basename(summary.session.path)]
+        for summary in flagged
+    ]
+    if rows:
+        screen.heading("Worst sessions")
+        screen.table(">><", [["calls", "findings", "transcript"], *rows])
+
+
+def print_outputs(screen: Screen, report: Report) -> None:
+    """Print the commands and files that cost most to carry."""
+    rows = [
+        [
+            dollars(carried.usd),
+            f"{short(carried.tokens)} tokens",
+            overloop.counted(carried.calls, "call"),
+            wording.source_name(source, report),
+        ]
+        for source, carried in report.outputs.items()
+    ]
+    if rows:
+        screen.heading("Output that cost most to carry in the context (estimated)")
+        screen.table(">>><", rows)
+
+
+def print_weeks(screen: Screen, report: Report) -> None:
+    """Print the cost of a request in each of the last weeks."""
+    weeks = [(monday, bill) for monday, bill in report.weeks().items() if bill.usd][-WEEKS_SHOWN:]
+    if len(weeks) < 2:
+        return
+    greatest = max(bill.usd_per_request for _, bill in weeks)
+    rows = [
+        [
+            monday.isoformat(),
+            overloop.counted(bill.requests, "request"),
+            f"{short(bill.mean_context)} context",
+            dollars(bill.usd_per_request, 3),
+            bar(bill.usd_per_request / greatest, screen.width - 58),
+        ]
+        for monday, bill in weeks
+    ]
+    screen.heading("Cost of a request, by week")
+    screen.table("<>>><", rows)
+
+
+def print_advice(screen: Screen, report: Report) -> None:
+    """Print the settings that are worth trying."""
+    screen.heading("What would cut it (modelled)")
+    if not report.advice:
+        screen.sentences([wording.no_advice(report)])
+    for advice in report.advice:
+        screen.sentences([wording.advice_claim(advice)])
+        details = [wording.advice_price(advice), " ".join(wording.advice_step(advice))]
+        screen.sentences(details, indent=INDENT * 2)
+
+
+def print_report(report: Report) -> None:
+    """Print the whole report. The advice comes last, where the eye is when the command ends."""
+    screen = Screen()
+    print_total(screen, report)
+    if report.bill.usd:
+        print_causes(screen, report)
+    print_guards(screen, report)
+    if report.bill.requests:
+        print_sessions(screen, report)
+    else:
+        print_flagged(screen, report)
+    if report.bill.usd:
+        print_outputs(screen, report)
+        print_weeks(screen, report)
+        print_advice(screen, report)
