@@ -36,6 +36,8 @@ MODEL_PACKAGES = ["onnxruntime", "tokenizers", "huggingface_hub"]
 AGENTS = {
     "client": "@anthropic-ai/claude-code@2.1.358",
     "client-oldest": "@anthropic-ai/claude-code@2.1.139",
+    "codex": "@openai/codex@0.177.3",
+    "copilot": "@github/copilot@1.0.102",
 }
 
 
@@ -146,6 +148,7 @@ def lint() -> None:
     """Run the static checks."""
     python = environment("lint", LINT_PACKAGES)
     run(python, "-m", "ruff", "check", ".")
+    run(python, "-m", "ruff", "format", "--check", ".")
     run(python, "-m", "mypy")
     node_modules()
     run("npm", "run", "lint", cwd=EXTENSION)
