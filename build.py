@@ -36,6 +36,7 @@ MODEL_PACKAGES = ["onnxruntime", "tokenizers", "huggingface_hub"]
 AGENTS = {
     "client": "@anthropic-ai/claude-code@2.1.358",
     "client-oldest": "@anthropic-ai/claude-code@2.1.139",
+    "agent-sdk": "@anthropic-ai/claude-agent-sdk@0.3.358",
     "codex": "@openai/codex@0.177.3",
     "copilot": "@github/copilot@1.0.102",
 }
