@@ -52,7 +52,9 @@ def open_text(path: str) -> TextIO:
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = gzip.GzipFile(fileobj=stream)
     encoding = overloop.encoding_of(stream.peek(2)[:2])
-    return io.TextIOWrapper(stream, encoding.removesuffix("-sig"), "replace", newline="\n")
+    text = io.TextIOWrapper(stream, encoding.removesuffix("-sig"), "replace", newline="\n")
+    text._CHUNK_SIZE = BUFFER_BYTES  # type: ignore[attr-defined]  # Or it would reopen the file for each 8 KB.
+    return text
 
 
 def seconds(stamp: Any) -> float:
@@ -187,10 +189,10 @@ class Lines:
         return None
 
     def timed(self, path: str, ignore: tuple[str, ...] = ()) -> Iterator[tuple[float, str, Json]]:
-        """Yield (time, path, row) by each row's `timestamp`. The time never runs backwards."""
+        """Yield (time, path, row) by each row's `timestamp`. A row that has none gets the last one."""
         latest = 0.0
         for row in self.rows(path, ignore):
-            latest = max(latest, seconds(row.get("timestamp")))
+            latest = seconds(row.get("timestamp")) or latest
             yield latest, path, row
 
     def merged(self, paths: Sequence[str], ignore: tuple[str, ...] = ()) -> Iterator[tuple[float, str, Json]]:
@@ -201,7 +203,7 @@ class Lines:
             start = next((when for when, _, _ in Lines().timed(path, ignore) if when), 0.0)
             yield start, path, {}
             for when, _, row in self.timed(path, ignore):
-                yield max(when, start), path, row
+                yield when or start, path, row
 
         if len(paths) == 1:
             return self.timed(paths[0], ignore)

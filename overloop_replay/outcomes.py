@@ -41,6 +41,21 @@ class Guarded:
             setattr(self, name, getattr(self, name) + value)
 
 
+class Shown:
+    """A call with what the record says that the model got. Take it before the replay undoes a live overloop's work."""
+
+    def __init__(self, call: Recorded) -> None:
+        self.call = call
+        self.text = call.text
+        start = self.text[:OWN_WORDS_WITHIN]
+        self.was_withheld = bool(OWN_BLOCK.match(start) if call.failed else OWN_NOTE.search(start))
+        self.preview = OWN_PREVIEW.search(start)
+
+    def spill_names(self) -> list[str]:
+        """Name the file that a preview points to."""
+        return SPILL_NAME.findall(self.text[self.preview.end() :].partition("\n")[0]) if self.preview else []
+
+
 @dataclass
 class Seen:
     """A call, and the two ends of its result."""
@@ -83,14 +98,15 @@ class Outcomes:
         self.blocked: dict[str, list[tuple[Seen, bool]]] = {}  # agent: (call, really) for its last message
         self.spills: deque[str] = deque(maxlen=REMEMBERED_CALLS)
 
-    def message(self, agent: str, turn: Turn, shown: list[tuple[Recorded, str]], findings: list[Json]) -> None:
-        """Take a message's calls, each with the text that the record has for it, and the replay's findings on them."""
+    def message(self, agent: str, turn: Turn, calls: list[Shown], findings: list[Json]) -> None:
+        """Take a message's calls, and the replay's findings on them."""
         self.kept_out += [(turn, finding["chars_saved"]) for finding in findings]
         stopped = {finding["tool_use_id"]: finding for finding in findings if withholds(finding)}
         blocked_before = self.blocked.pop(agent, [])
-        for call, text in shown:
+        for shown in calls:
+            call, text = shown.call, shown.text
             seen = Seen(agent, call.tool, call.input, text[:COMPARED_CHARS] + text[COMPARED_CHARS:][-COMPARED_CHARS:])
-            if is_own_block(text):
+            if shown.was_withheld and not shown.preview:
                 self.guarded.blocks += 1
                 self.blocked.setdefault(agent, []).append((seen, True))
                 continue
@@ -106,9 +122,9 @@ class Outcomes:
             if self.spills and self.reads_back(call):
                 self.guarded.read_backs += 1
                 self.losses.append(Loss(turn, len(text), really=True))
-            if preview := OWN_PREVIEW.search(text, 0, OWN_WORDS_WITHIN):
+            if shown.preview:
                 self.guarded.trims += 1
-                self.spills.extend(SPILL_NAME.findall(text[preview.end() :].partition("\n")[0]))
+                self.spills.extend(shown.spill_names())
             self.ran.append(seen)
 
     def count_retry(self, seen: Seen, loss: Loss) -> None:
@@ -143,9 +159,3 @@ class Outcomes:
 def withholds(finding: Json) -> bool:
     """Tell whether a finding keeps a call's whole result from the agent."""
     return finding["action"] != "warn" and finding["guard"] in ("loop", "dedup")
-
-
-def is_own_block(text: str) -> bool:
-    """Tell whether a live overloop gave the agent this in place of a call's whole result."""
-    start = text[:OWN_WORDS_WITHIN]
-    return bool(OWN_BLOCK.match(start) or OWN_NOTE.search(start)) and not OWN_PREVIEW.search(start)

@@ -10,6 +10,7 @@ from overloop import CHARS_PER_TOKEN, field
 
 if TYPE_CHECKING:
     from overloop_replay.cost import Turn
+    from overloop_replay.outcomes import Shown
     from overloop_replay.replay import Recorded
 
 Source = tuple[str, str]  # A tool, and the file or the kind of command.
@@ -58,10 +59,11 @@ class Outputs:
     def __init__(self) -> None:
         self.results: dict[Source, list[tuple[Turn, int]]] = {}
 
-    def message(self, turn: Turn, shown: list[tuple[Recorded, str]]) -> None:
-        """Take a message's calls, each with the text that the model was shown."""
-        for call, text in shown:
-            tokens = len(text) // CHARS_PER_TOKEN
+    def message(self, turn: Turn, calls: list[Shown]) -> None:
+        """Take a message's calls."""
+        for shown in calls:
+            call = shown.call
+            tokens = len(shown.text) // CHARS_PER_TOKEN
             if isinstance(call.result, list):
                 tokens += IMAGE_TOKENS * sum(1 for block in call.result if field(block, "type") == "image")
             self.results.setdefault(source_of(call), []).append((turn, tokens))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
 import overloop
 from overloop_replay.cost import Turn
-from overloop_replay.outcomes import Outcomes
+from overloop_replay.outcomes import Outcomes, Shown
 from overloop_replay.outputs import Outputs
 from overloop_replay.records import Call, Compaction, Opening, Prompt, Request, Restart, Result, Tally, Title, Tokens
 from overloop_replay.replay import Recorded, Replay
@@ -20,11 +21,20 @@ if TYPE_CHECKING:
 
 REMEMBERED_CALLS = 1000  # A row that is written twice is written again within this many calls.
 TITLE_CHARS = 200
+SLASH_COMMAND = re.compile(r"<command-name>([^<]{1,99})</command-name>.{0,200}<command-args>([^<]{20,})", re.DOTALL)
 
 
 def claim_of(request: Request) -> int:
     """Return a number that is the same for a request and its copies, or 0 if copies cannot be told."""
     return int(overloop.digest(request.shared_as), 16) if request.shared_as else 0
+
+
+def as_typed(text: str) -> str:
+    """Return the start of what the person typed, or nothing if a prompt is no task of theirs."""
+    text = text[: 10 * TITLE_CHARS].strip()
+    if command := SLASH_COMMAND.search(text):
+        return f"{command[1]} {command[2]}"[:TITLE_CHARS]
+    return "" if text.startswith(("<", "[Request interrupted")) else text[:TITLE_CHARS]
 
 
 class Message:
@@ -72,6 +82,8 @@ class Playback:
         self.compacted: set[str] = set()
         self.open: dict[str, Message] = {}  # By agent, in the order of their latest results.
         self.seen: Json = {}
+        self.is_skipping = bool(since or elsewhere)  # Until the first request that counts.
+        self.last_skipped_prompt: Prompt | None = None
 
     def play(self, records: Iterable[Record]) -> None:
         """Take in all the records."""
@@ -102,6 +114,10 @@ class Playback:
         if turn is None:
             self.judge_answered()
             turn = self.turns[request.id] = self.new_turn(request)
+            if turn.counted and self.is_skipping:
+                self.is_skipping = False
+                if self.last_skipped_prompt:
+                    self.take_prompt(self.last_skipped_prompt)
         elif request.tokens.total > turn.request.tokens.total:
             request.shared_as = turn.request.shared_as
             request.time = turn.request.time
@@ -149,8 +165,10 @@ class Playback:
 
     def take_prompt(self, prompt: Prompt) -> None:
         """Replay a prompt. The first in the person's own words names a session that has no title."""
-        if not self.first_prompt and not prompt.text.lstrip().startswith(("<", "[Request interrupted")):
-            self.first_prompt = prompt.text.strip()[:TITLE_CHARS]
+        self.first_prompt = self.first_prompt or as_typed(prompt.text)
+        if self.is_skipping:
+            self.last_skipped_prompt = prompt
+            return
         self.judge_answered()
         self.judge("")
         self.replay.prompt(prompt.text)
@@ -165,10 +183,9 @@ class Playback:
         """Begin another run, with guards that know nothing of the last."""
         self.end_run()
         self.replay = Replay(self.config)
+        self.seen = {}
         if not restart.resumed:
             self.live = {}
-            self.turns = {}
-            self.seen = {}
 
     def end_run(self) -> None:
         """Replay all that is still open, and keep the run's counts."""
@@ -192,7 +209,7 @@ class Playback:
         known = len(self.replay.findings)
         earlier_runs = self.calls - self.replay.calls
         try:
-            shown = [(call, call.text) for call in calls]  # First, since the replay undoes a live overloop's work.
+            shown = [Shown(call) for call in calls]
             self.replay.message(calls, agent)
         except RecursionError:
             self.too_deep += 1

@@ -24,6 +24,7 @@ WEEKS_SHOWN = 6
 LOOPS_SHOWN = 3
 PROJECT_COLUMNS = 14
 ID_COLUMNS = 8
+OUTPUT_FIGURES_COLUMNS = len("  $10.00  10.5k tokens  100 calls  ")
 
 
 def columns_of(text: str) -> int:
@@ -168,7 +169,7 @@ def print_outputs(screen: Screen, report: Report) -> None:
             dollars(carried.usd),
             f"{short(carried.tokens)} tokens",
             overloop.counted(carried.calls, "call"),
-            wording.source_name(source, report),
+            wording.source_name(source, report, screen.width - OUTPUT_FIGURES_COLUMNS),
         ]
         for source, carried in report.outputs.items()
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import overloop
@@ -113,7 +114,8 @@ class Transcript:
         self.cwd = ""
         self.version = ""
         self.run: str | None = None  # In a stream-json log, the session of the latest `init` row.
-        self.unnamed = 0  # Numbers the messages that have no id.
+        self.runs = 0
+        self.answers: Counter[str] = Counter()  # By agent. It tells apart the messages that have no id.
         self.last_usage: tuple[str, Any] = ("", None)
         self.side_model = ""
 
@@ -157,14 +159,17 @@ class Transcript:
         """Yield a message's request and calls. Its blocks come one to a row, and each row repeats the usage."""
         message = field(row, "message", dict)
         blocks = blocks_in(message)
-        message_id = field(message, "id") or f"unnamed {self.unnamed}"
+        message_id = field(message, "id")
+        is_unique = len(message_id) >= UNIQUE_ID_CHARS
+        if not is_unique:
+            message_id = f"{self.runs} {agent} {message_id or self.answers[agent]}"
         usage = field(message, "usage", dict)
         if not usage or (message_id, usage) != self.last_usage:
             self.last_usage = message_id, usage
             request = request_from(usage, message_id, agent, when, field(message, "model"))
             if not usage:
                 request.text_chars = sum(len(field(block, "text")) for block in blocks)
-            if len(message_id) >= UNIQUE_ID_CHARS:
+            if is_unique:
                 request.shared_as = message_id
             elif when:
                 request.shared_as = f"{message_id} {when} {blocks}"
@@ -178,7 +183,7 @@ class Transcript:
 
     def user(self, row: Json, agent: str) -> Iterator[Record]:
         """Yield the results in a row, or its prompt."""
-        self.unnamed += 1
+        self.answers[agent] += 1
         blocks = blocks_in(field(row, "message", dict))
         results = [block for block in blocks if block.get("type") == "tool_result"]
         output = row.get("toolUseResult", row.get("tool_use_result")) if len(blocks) == 1 else None
@@ -222,6 +227,7 @@ class Transcript:
             if self.run is not None:
                 yield Restart(resumed=run == self.run)
             self.run = run
+            self.runs += 1
             self.version = field(row, "claude_code_version")
 
 

@@ -74,13 +74,17 @@ def title_of(summary: Summary) -> str:
     return plain(summary.title or summary.session.id)
 
 
-def source_name(source: Source, report: Report) -> str:
-    """Name a command or a file. A file is named from its project's folder on."""
+def source_name(source: Source, report: Report, width: int = 200) -> str:
+    """Name a command or a file. A file is named from its project's folder on, and a long path loses its start."""
     tool, name = source
     if tool == "Read":
         projects = [one.project for one in report.sessions if name.startswith((one.project + "/", one.project + "\\"))]
         if project := max(projects, key=len, default=""):
             name = last_name(project) + name.removeprefix(project)
+        name = plain(name, 1000)
+        room = width - len("Read ")
+        if len(name) > room:
+            name = "..." + name[len("...") - room :]
     return plain(f"{tool} {name}")
 
 

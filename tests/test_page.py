@@ -1,0 +1,92 @@
+"""`scan --html`."""
+
+import re
+from html.parser import HTMLParser
+
+import pytest
+from histories import Session, usage
+from support import FAILURE, build_log, cli, posix_only, report, transcript_rows, write_rows
+
+NASTY = '</title></style></svg><script>alert(1)</script><img src="//x.invalid/a" onerror=b>"\'&amp;'
+TAGS = set(
+    "html head meta title style body main header section article h1 h2 h3 p b small div span code "
+    "table thead tbody tr th td svg g rect line text path polygon polyline".split()
+)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.elements, self.text, self.source = [], "", path.read_text("utf-8")
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data + " "
+
+    def count(self, classes):
+        return sum(attributes.get("class") == classes for _, attributes in self.elements)
+
+
+@pytest.fixture
+def page(project):
+    def make(rows):
+        assert cli("scan", write_rows(project / "s.jsonl", rows), "--html", "r.html").out.startswith("Wrote r.html")
+        return Page(project / "r.html")
+
+    return make
+
+
+def test_the_page_loads_nothing_and_text_stays_text(page):
+    session = Session(cwd="/a/<b onclick=c>").prompt(NASTY).request(("Read", {"file_path": NASTY}, "x" * 999))
+    for _ in range(3):
+        session.request(("Bash", {"command": NASTY}, FAILURE))
+    session.model = NASTY
+    made = page(session.request().rows)
+    assert {tag for tag, _ in made.elements} <= TAGS and made.text.count("<script>alert(1)") >= 4
+    assert not [name for _, attributes in made.elements for name in attributes if re.match("on|src|href", name)]
+    assert not re.search(r"url\(|@import|https?:", made.source) and "default-src 'none'" in made.source
+
+
+def test_a_sessions_chart_marks_what_happened(page):
+    session = Session().request(("Bash", {"command": "make"}, build_log(25000)), grows=90000)
+    session.request(tokens=usage(write=91000), after=86400).compact()
+    for _ in range(3):
+        session.request(("Bash", {"command": "make deploy"}, FAILURE))
+    made = page(session.rows)
+    in_the_legend = 1
+    assert [made.count(f"mark {kind}") - in_the_legend for kind in ("saving", "miss", "compaction", "loop")] == [1] * 4
+    assert "Cache miss: 90k tokens sent again, for $0.56" in made.text and "from 91k to 1k tokens" in made.text
+    assert made.count("cache_rewrites") - in_the_legend == 2  # A bar for each day.
+
+
+def test_the_page_has_the_screens_figures_and_stays_small(page):
+    made = page(Session().request(grows=20000).requests(3000, grows=100).rows)
+    document = report("scan", "s.jsonl")
+    for usd in (document["usage"]["usd"], document["spend"]["context_reads"], document["advice"][0]["usd"]):
+        assert f"${usd:,.2f}" in made.text
+    assert "/autocompact 200000" in made.text and len(made.source) < 30000
+
+
+def test_histories_with_little_to_show(page, project):
+    assert "1 tool call" in page(transcript_rows([("Bash", {"command": "ls"}, "a")])).text
+    assert "2k tokens" in page(Session(model="other").request().request(grows=0).rows).text
+    assert "$0.25" in page(Session().requests(2, tokens=usage(output=5000)).rows).text
+    assert cli("scan", "--html", "r.html").code == 0 and "No sessions" in Page(project / "r.html").text
+
+
+def test_the_page_is_refused_where_it_would_do_harm_or_cannot_go(project):
+    path = Session().request().save(project / "log.txt")
+    before = path.read_bytes()
+    for target, cause in ((path, "overwrite"), ("other.jsonl", "overwrite"), ("a/r.html", "folder"), (".", "folder")):
+        done = cli("scan", path, "--html", target)
+        assert done.code == 2 and cause in done.err
+    assert path.read_bytes() == before
+
+
+@posix_only
+def test_the_page_is_private(page, project):
+    page(Session().request().rows)
+    assert (project / "r.html").stat().st_mode & 0o077 == 0

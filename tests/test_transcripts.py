@@ -1,0 +1,196 @@
+"""`scan` on transcripts of every shape and size: forks, subagents, stream-json logs, huge lines and many files."""
+
+import copy
+import io
+import json
+import os
+import sys
+
+import pytest
+from histories import Session, usage
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FAILURE, ROOT, install, numbered, posix_only, report, run, write_rows
+
+import overloop
+from overloop_replay import lines, survey
+
+FAIL = ("Bash", {"command": "make deploy"}, FAILURE)
+READ = ("Read", {"file_path": "/project/a"}, numbered("a line of the file\n" * 300))
+
+
+def counts(document):
+    return {one["session"]: (one["requests"], one["calls"], len(one["findings"])) for one in document["transcripts"]}
+
+
+def findings(document):
+    return [(one["agent"], one["call"], one["guard"]) for one in document["transcripts"][0]["findings"]]
+
+
+@pytest.mark.parametrize(("parent", "fork"), [("a", "b"), ("b", "a")])
+@pytest.mark.parametrize("claims_at_once", [2, 1000])
+def test_a_fork_counts_only_what_it_added(project, monkeypatch, parent, fork, claims_at_once):
+    monkeypatch.setattr(survey, "CLAIMS_AT_ONCE", claims_at_once)
+    session = Session().prompt("Go.").request(FAIL, grows=50000).request(FAIL).request(FAIL)
+    alone = report("scan", session.save(project / f"{parent}.jsonl"))
+    session.prompt("Another way.").request(READ).save(project / f"{fork}.jsonl")
+    document = report("scan", project)
+    assert counts(document) == {parent: (3, 3, 1), fork: (1, 1, 0)} and document["totals"]["runs"] == 2
+    assert document["usage"]["usd"] == pytest.approx(alone["usage"]["usd"] + 52000 * 0.5e-6 + 1000 * 6.25e-6)
+
+
+def test_a_copy_with_its_usage_zeroed_gives_way(project):
+    session = Session().request(tokens=usage(input=100, output=10))
+    zeroed = copy.deepcopy(session)
+    zeroed.rows[0]["message"]["usage"] = usage()
+    zeroed.save(project / "a.jsonl")
+    session.save(project / "b.jsonl")
+    assert counts(report("scan", project)) == {"a": (0, 0, 0), "b": (1, 0, 0)}
+
+
+def test_a_forks_copied_history_keeps_its_own_dates(project):
+    opened_now = Session(start=2 * 10**9).add("queue-operation").rows
+    path = write_rows(project / "fork.jsonl", opened_now + Session().request().rows)
+    assert report("scan", path, "--since", "2026-07-01")["requests"] == 0
+
+
+def test_numbered_ids_in_unrelated_files_are_not_copies(project):
+    for name in "ab":
+        rows = Session().request(FAIL).rows
+        for row in rows:
+            del row["timestamp"]
+            row["message"]["id"] = "msg_0000"
+        write_rows(project / f"{name}.jsonl", rows)
+    assert counts(report("scan", project)) == {"a": (1, 1, 0), "b": (1, 1, 0)}
+
+
+@pytest.mark.parametrize("has_own_file", [False, True])
+def test_a_subagent_inside_progress_rows(project, has_own_file):
+    main, helper = Session().request(READ), Session(start=1780000005).request(READ)
+    for _ in range(3):
+        helper.request(FAIL)
+    for row in helper.rows:
+        data = {"type": "agent_progress", "agentId": "a1", "message": row}
+        main.rows.append({"type": "progress", "timestamp": row["timestamp"], "data": data})
+    if has_own_file:
+        write_rows(project / "s" / "subagents" / "agent-a1.jsonl", [{**row, "agentId": "a1"} for row in helper.rows])
+    document = report("scan", main.save(project / "s.jsonl"))
+    assert counts(document) == {"s": (5, 5, 1)} and findings(document) == [("a1", 5, "loop")]
+
+
+def log_of(session, run_id="one", parent=None):
+    """The rows as `--output-format stream-json` has them."""
+    rows = [{"type": row["type"], "message": row["message"], "parent_tool_use_id": parent} for row in session.rows]
+    return rows if parent else [{"type": "system", "subtype": "init", "session_id": run_id, "cwd": "/project"}, *rows]
+
+
+def test_a_logs_subagents_and_later_runs_have_contexts_of_their_own(project):
+    rows = log_of(Session().request(READ)) + log_of(Session().request(READ), parent="toolu_1")
+    for run_id in ("one", "two", "three", "four"):
+        rows += log_of(Session().request(READ), run_id)
+    rows += log_of(Session().request(READ).request(READ), "five")
+    document = report("scan", write_rows(project / "log.jsonl", rows))
+    assert findings(document) == [("", 8, "dedup")] and document["transcripts"][0]["project"] == "/project"
+
+
+def test_what_only_a_logs_total_shows_is_reported_apart(project):
+    rows = log_of(Session().request(tokens=usage(input=1000, output=1)))
+    rows.append({"type": "result", "usage": usage(input=1000, output=401)})
+    document = report("scan", write_rows(project / "log.jsonl", rows))
+    assert (document["usage"]["output_tokens"], document["unlisted_usage"]["output_tokens"]) == (1, 400)
+    assert document["unlisted_usage"]["usd"] == pytest.approx(0.01)
+
+
+@posix_only
+def test_more_subagents_at_once_than_files_can_be_open(project):
+    Session().request().save(project / "s.jsonl")
+    for number in range(300):
+        helper = Session().request(("Bash", {"command": f"ls {number}"}, "x" * 70000), after=number)
+        helper.request(FAIL, after=1000).save(project / "s" / "subagents" / f"agent-{number}.jsonl")
+    done = run("sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, ROOT / "overloop.py", "scan", "--json", ".")
+    (transcript,) = json.loads(done.stdout)["transcripts"]
+    assert (transcript["calls"], transcript["requests"], done.stderr) == (600, 601, b"")
+
+
+TRICKY = st.text('ab\\"\n\té😀 u0{}[]:,', max_size=150)
+
+
+@given(st.dictionaries(TRICKY.map(lambda key: key[:2]), TRICKY | st.lists(TRICKY, max_size=3)), st.booleans())
+def test_a_line_read_in_pieces_keeps_its_shape_and_the_ends_of_its_strings(monkeypatch, row, escaped):
+    monkeypatch.setattr(lines, "LONG_LINE", 37)
+    monkeypatch.setattr(lines, "STRING_ENDS", 30)
+    monkeypatch.setattr(lines, "CROWDED_STRING_ENDS", 30)
+    file = io.StringIO(json.dumps(row, ensure_ascii=escaped) + "\nnext")
+    short = json.loads(lines.shortened_line(file.readline(37), file))
+    assert file.read() == "next" and short.keys() == row.keys()
+    for key, value in row.items():
+        for before, after in zip(*([text] if isinstance(value, str) else text for text in (value, short[key]))):
+            if len(json.dumps(before, ensure_ascii=escaped)) <= 62:
+                assert after == before
+            else:
+                head, _, tail = after.partition(" [")
+                assert len(after) < 80 and tail and before.startswith(head.rstrip("\ud83d"))
+
+
+def test_huge_results_are_still_told_apart_by_their_middles(project):
+    def result(middle):
+        return "mcp__lab__dump", {}, "Exit code 1\n" + "é\n" * 400000 + middle + "é\n" * 400000
+
+    path = Session().request(result("a")).request(result("a")).request(result("b")).save(project / "s.jsonl")
+    texts = [row["message"]["content"][0]["content"] for row in lines.Lines().rows(str(path)) if row["type"] == "user"]
+    assert texts[0] == texts[1] != texts[2] and len(texts[0]) < 300000 and report("scan", path)["requests"] == 3
+
+
+def test_an_input_too_deep_to_judge_costs_only_its_line(project):
+    path = Session().request(("Bash", {"command": "DEEP"}, "")).request(FAIL).save(project / "s.jsonl")
+    path.write_text(path.read_text().replace('"DEEP"', "[" * 100000 + "]" * 100000))
+    document = report("scan", path)
+    assert document["unreadable_lines"] == 1 and document["transcripts"][0]["calls"] == 1
+
+
+SPAWN = """import multiprocessing, os
+multiprocessing.set_start_method("spawn", force=True)
+os.sched_getaffinity = lambda pid: {0, 1}
+os.cpu_count = lambda: 2
+"""
+
+
+@pytest.fixture
+def large_history(project):
+    """Enough bytes for two processes, and a fork."""
+    padding = json.dumps({"type": "padding", "text": "x" * 500000}) + "\n"
+    session = Session()
+    for number in range(4):
+        path = session.request(FAIL).request(FAIL).request(FAIL).save(project / "history" / f"{number}.jsonl")
+        path.write_text(path.read_text() + padding * (survey.BYTES_FOR_A_PROCESS // 1000000 + 1))
+    return project / "history"
+
+
+@pytest.mark.parametrize("program", ["source", "launcher", "pyz"])
+def test_spawned_processes_give_the_same_report(large_history, request, monkeypatch, program):
+    if program == "launcher":
+        install()
+    path = {"source": ROOT / "overloop.py", "launcher": overloop.home("lib")}.get(program)
+    path = path or request.getfixturevalue("pyz")
+    start = SPAWN + (
+        "import runpy, sys\nfrom concurrent.futures import process\n"
+        "results = process._chain_from_iterable_of_lists\n"
+        "def counted(batches):\n    print(len(done := list(results(batches))), file=sys.stderr)\n    return done\n"
+        "process._chain_from_iterable_of_lists = counted\n"
+        "sys.argv.pop(0)\nrunpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    done = run(sys.executable, "-I", "-c", start, path, "scan", "--json", large_history)
+    monkeypatch.setattr(survey, "cores", lambda: 1)
+    assert done.stderr.split()[:1] == [b"4"] and json.loads(done.stdout) == report("scan", large_history)
+    assert json.loads(done.stdout)["requests"] == 12
+
+
+def test_a_system_that_runs_no_processes_still_gets_its_report(large_history, monkeypatch):
+    def refuse(*_, **__):
+        refused.append(os.getpid())
+        raise PermissionError("no semaphores")
+
+    refused = []
+    monkeypatch.setattr(survey, "cores", lambda: 2)
+    monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", refuse)
+    assert report("scan", large_history)["requests"] == 12 and refused
