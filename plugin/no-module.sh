@@ -1,0 +1,13 @@
+# Runs when a session starts. If Claude Code has not loaded the module, this is the plugin's only way to say so.
+
+# The module sets this variable before any command hook runs.
+[ -n "$PLUGIN_OVERLOOP_PYTHON" ] && exit 0
+
+# Whoever has followed the advice is guarded, and need not hear it again.
+settings_hook='from overloop import hook'
+grep -qs "$settings_hook" "${CLAUDE_CONFIG_DIR:-$HOME/.claude}/settings.json" && exit 0
+grep -qs "$settings_hook" "$CLAUDE_PROJECT_DIR/.claude/settings.local.json" && exit 0
+
+printf '{"systemMessage": "%s %s"}\n' \
+  'overloop is off: this Claude Code does not run plugin modules.' \
+  'Update Claude Code, or run `python overloop.pyz install`.'

@@ -1,0 +1,144 @@
+// Turns Claude Code's module events into the settings hooks' events, and their answers back. No verdict is made here.
+
+import type { ClassicResult, EngineInterface, PreToolUseResult, Register, ToolCallEnvelope } from "claude-code";
+import { type Answer, Bridge, type HookEvent } from "./bridge.ts";
+import type { Engine } from "./server.ts";
+
+// Without this Claude Code drops the end of a failing log past 30,000 characters. The model is shown no more with it.
+const OUTPUT_LENGTH = "150000";
+
+const bridge = new Bridge();
+const subagentOfCall = new Map<string, string | undefined>();
+let ready: Promise<void> | undefined;
+let ownsCommand = false;
+
+function engineOf($: EngineInterface): Engine {
+  return {
+    root: $.plugin.root,
+    // Not in the project's folder, where Windows would look for the program first.
+    open: async (argv) => (await $.process.open({ argv, cwd: $.plugin.root, env: await $.process.hookEnv() })).token,
+    send: (token, text) => $.process.send({ token, text }),
+    read: (token) => $.process.read({ token }),
+    kill: (token) => $.process.signal({ token, signal: "SIGKILL" }).finally(() => $.process.close({ token })),
+    after: (milliseconds, action) => $.clock.after(milliseconds, action),
+    tell: (line) => $.ui.log(line),
+  };
+}
+
+async function setUp($: EngineInterface): Promise<void> {
+  if (!(await $.env.get("BASH_MAX_OUTPUT_LENGTH"))) await $.env.set("BASH_MAX_OUTPUT_LENGTH", OUTPUT_LENGTH);
+  await bridge.start(engineOf($));
+  await $.env.set("PLUGIN_OVERLOOP_PYTHON", bridge.python || "none"); // For the two shell scripts.
+}
+
+/** Claude Code puts the plugin's name before whatever it shows of it. */
+function unsigned(text: string): string {
+  return text.replace(/^overloop: /, "");
+}
+
+async function ask($: EngineInterface, event: HookEvent): Promise<Answer> {
+  await (ready ??= setUp($));
+  const answer = (await bridge.ask(engineOf($), event)) ?? {};
+  if (answer.systemMessage) $.ui.log(unsigned(answer.systemMessage));
+  return answer;
+}
+
+/** Make an event for which Claude Code gives a module less than it gives a settings hook. */
+async function eventOf($: EngineInterface, name: string, fields: object): Promise<HookEvent> {
+  const [session_id, cwd, info] = await Promise.all([$.session.id(), $.session.cwd(), $.session.info()]);
+  const base = { session_id, cwd, transcript_path: info.transcriptPath, prompt_id: info.promptId };
+  return { hook_event_name: name, ...base, ...fields };
+}
+
+function fieldsOf(call: ToolCallEnvelope): object {
+  // An argument named like one of the envelope's own keys is kept under `$shadowed`.
+  const { tool, tool_use_id, $shadowed, ...input } = call as ToolCallEnvelope & { $shadowed?: object };
+  const agent_id = subagentOfCall.get(tool_use_id);
+  return { tool_name: tool, tool_input: { ...input, ...$shadowed }, tool_use_id, agent_id };
+}
+
+function withContext<Result extends { additionalContext?: string[] }>(others: Result, answer: Answer): Result {
+  const context = answer.hookSpecificOutput?.additionalContext;
+  return context ? { ...others, additionalContext: [...(others.additionalContext ?? []), context] } : others;
+}
+
+/** Join overloop's verdict on a call to that of the other hooks. The stricter one holds. */
+function stricter(others: PreToolUseResult, answer: Answer): PreToolUseResult {
+  const { permissionDecision, permissionDecisionReason: reason = "" } = answer.hookSpecificOutput ?? {};
+  if (!permissionDecision || others.deny !== undefined) return others;
+  const { updatedInput, additionalContext } = others;
+  const verdict = permissionDecision === "deny" ? { deny: reason } : { ask: reason };
+  return { ...verdict, updatedInput, additionalContext };
+}
+
+/** Join overloop's answer to that of the other hooks. Their rewrite of an output stays, as it may hide a secret. */
+function joined(others: ClassicResult, answer: Answer): ClassicResult {
+  const result = { ...withContext(others, answer) };
+  const output = answer.hookSpecificOutput?.updatedToolOutput;
+  if (output !== undefined && others.updatedMCPToolOutput === undefined) result.updatedToolOutput ??= output;
+  if (answer.continue === false) return { ...result, preventContinuation: true, stopReason: answer.stopReason };
+  if (answer.reason) return { ...result, block: answer.reason, suppressOriginalPrompt: true };
+  return result;
+}
+
+/** overloop is asked first. By the time that its own settings hooks run, they can tell that they are not needed. */
+async function relay<Event extends HookEvent>(
+  $: EngineInterface,
+  event: Event,
+  next: (event: Event) => Promise<ClassicResult>,
+): Promise<ClassicResult> {
+  const answer = await ask($, event);
+  return joined(await next(event), answer);
+}
+
+export const register: Register = (on) => {
+  on("classic.SessionStart", relay);
+  on("classic.UserPromptSubmit", relay);
+  on("classic.UserPromptExpansion", { command_name: "overloop" }, relay);
+  on("classic.PostToolUse", relay);
+  on("classic.PostToolUseFailure", relay);
+  on("classic.PostToolBatch", relay);
+  on("classic.SubagentStop", relay);
+  on("classic.Stop", relay);
+
+  // A module's PreToolUse does not say which subagent is calling. This event, which wraps it, does.
+  on("tool.call", { agentId: /./ }, async (_, call, next) => {
+    subagentOfCall.set(call.tool_use_id, call.agentId);
+    try {
+      return await next(call);
+    } finally {
+      subagentOfCall.delete(call.tool_use_id);
+    }
+  });
+
+  on("classic.PreToolUse", async ($, call, next) => {
+    const answer = await ask($, await eventOf($, "PreToolUse", fieldsOf(call)));
+    return withContext(stricter(await next(call), answer), answer);
+  });
+
+  // A settings file's `env` block may have changed, and a process keeps the variables that it started with.
+  on("classic.ConfigChange", async ($, change, next) => {
+    const result = await next(change);
+    await bridge.renew(engineOf($));
+    return result;
+  });
+
+  on("session.start", async ($, start, next) => {
+    const description = "Show what overloop did in this session, ask why, or pause it";
+    try {
+      await $.command.register({ name: "overloop", description, argumentHint: "[why|pause|resume]" });
+      ownsCommand = true;
+    } catch {
+      ownsCommand = false; // There is a command file of that name, which arrives as UserPromptExpansion.
+    }
+    return next(start);
+  });
+
+  on("command.run", { command: "overloop" }, async ($, run, next) => {
+    if (!ownsCommand) return next(run);
+    const fields = { command_name: "overloop", command_args: run.args, prompt: `/overloop ${run.args}` };
+    const answer = await ask($, await eventOf($, "UserPromptExpansion", fields));
+    const text = answer.reason ?? (bridge.whyOff || "no answer. The reason may be in ~/.overloop/errors.log.");
+    return { text: unsigned(text), isTextDisplayOnly: true };
+  });
+};

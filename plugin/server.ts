@@ -1,0 +1,76 @@
+// One `overloop serve` process: a line goes in, and a line comes out. It knows nothing of what the lines mean.
+
+import type { Child, ChildPiece, Timer } from "claude-code";
+
+/** What the bridge needs of Claude Code. Only register.ts may name `$`, so that `plugin validate` can list its uses. */
+export interface Engine {
+  open(argv: string[]): Promise<Child>;
+  send(child: Child, text: string): Promise<void>;
+  read(child: Child): Promise<ChildPiece>;
+  kill(child: Child): Promise<void>;
+  after(milliseconds: number, action: () => void): Timer;
+  tell(line: string): void;
+  root: string;
+}
+
+export class Hung extends Error {}
+
+// Imported, and not run as a script, so that Python caches the bytecode. overloop.py cannot be parsed by Python 2.
+const BOOT = "import sys; sys.path.insert(0, sys.argv[1]); import overloop_serve; overloop_serve.main()";
+// Claude Code takes at most 4 MiB at a time, and a character can be four bytes.
+const PIECES = /[^]{1,65536}/gu;
+const LONGEST_WHOLE_LINE = 1 << 20;
+
+export class Server {
+  private constructor(
+    private readonly child: Child,
+    /** The interpreter itself, where the command that started it may have been a shim. */
+    public python = "",
+  ) {}
+
+  /** Start a process and wait for its greeting. */
+  static async start(engine: Engine, python: string, milliseconds: number): Promise<Server> {
+    const server = new Server(await engine.open([python, "-X", "overloop", "-I", "-S", "-c", BOOT, engine.root]));
+    const greeting = await server.within(engine, milliseconds, server.receive(engine));
+    server.python = (greeting as { python: string }).python;
+    return server;
+  }
+
+  /** Send one event and return its answer. After any failure the process is gone. */
+  ask(engine: Engine, event: object, milliseconds: number): Promise<unknown> {
+    const exchange = this.send(engine, JSON.stringify(event) + "\n").then(() => this.receive(engine));
+    return this.within(engine, milliseconds, exchange);
+  }
+
+  async stop(engine: Engine): Promise<void> {
+    await engine.kill(this.child).catch(() => undefined); // It has already ended.
+  }
+
+  private async send(engine: Engine, line: string): Promise<void> {
+    const pieces = line.length > LONGEST_WHOLE_LINE ? (line.match(PIECES) ?? []) : [line];
+    for (const piece of pieces) await engine.send(this.child, piece);
+  }
+
+  private async receive(engine: Engine): Promise<unknown> {
+    let line = "";
+    while (!line.endsWith("\n")) {
+      const piece = await engine.read(this.child);
+      if ("exit" in piece) throw new Error("the process ended");
+      if (piece.stream === "stdout" && "text" in piece) line += piece.text;
+    }
+    return JSON.parse(line);
+  }
+
+  private async within(engine: Engine, milliseconds: number, work: Promise<unknown>): Promise<unknown> {
+    let timer: Timer | undefined;
+    const deadline = new Promise((_, reject) => (timer = engine.after(milliseconds, () => reject(new Hung()))));
+    try {
+      return await Promise.race([work, deadline]);
+    } catch (error) {
+      await this.stop(engine);
+      throw error;
+    } finally {
+      timer?.cancel();
+    }
+  }
+}

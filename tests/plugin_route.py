@@ -1,0 +1,49 @@
+"""The plugin as a route into Claude Code."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import client
+
+ROOT = Path(__file__).resolve().parent.parent
+SHIPPED = [
+    ".claude-plugin",
+    "plugin",
+    "README.md",
+    *(path.name for path in ROOT.glob("overloop*") if ".egg" not in path.name),
+]
+
+
+def marketplace(folder):
+    """Copy what the plugin needs of the repository. Claude Code would copy all of it, .tools included."""
+    folder.mkdir()
+    for name in SHIPPED:
+        if (ROOT / name).is_dir():
+            shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.d.ts"))
+        else:
+            shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def claude(home, project, *arguments, release=client.NEWEST):
+    """Run one of Claude Code's own commands, with no network, and return what it printed."""
+    env = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(home),
+        "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_AUTOUPDATER": "1",
+    }
+    command = [*client.unshare(), client.binary(release), *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def plugin(home, project):
+    """Install the plugin from a marketplace."""
+    claude(home, project, "plugin", "install", "overloop", "--marketplace", marketplace(home / "marketplace"))
