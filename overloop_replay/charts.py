@@ -22,11 +22,11 @@ MOST_DAYS = 366
 MOST_POINTS = 600  # Of a longer session, each point is the largest of a stretch of requests.
 MOST_MARKS = 200  # Of each kind.
 BELOW_CHART = 24  # Pixels for the labels.
-# kind: (its name in the legend, the path of its marker around a point)
+# kind: (its name in the legend, the path of its marker around a point). Where two meet, the earlier is on top.
 MARKS = {
     "compaction": ("Compaction", "M-5 -5h10v10h-10z"),
-    "miss": ("Cache miss", "M0 -6l6 6l-6 6l-6 -6z"),
     "loop": ("Loop or budget", "M0 -7l7 12h-14z"),
+    "miss": ("Cache miss", "M0 -6l6 6l-6 6l-6 -6z"),
     "saving": ("Trim or saved read", "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0 -9 0"),
 }
 
@@ -155,7 +155,7 @@ def context_chart(priced: PricedSession) -> str:
         f'<polygon class="area" points="0,{chart.height} {line} {last},{chart.height}"/>'
         f'<polyline class="curve" points="{line}"/></svg>'
     )
-    for kind, marks in marks_of(priced, turns).items():
+    for kind, marks in reversed(marks_of(priced, turns).items()):
         for index, title in marks[:: math.ceil(len(marks) / MOST_MARKS) or 1]:
             chart.parts.append(marker(kind, f"{100 * index / last:.2f}%", chart.y(sizes[index]), title.strip()))
     chart.label_ends(clock(turns[0]) or "first request", clock(turns[last // 2]), clock(turns[-1]) or "last request")

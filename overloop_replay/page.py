@@ -72,6 +72,7 @@ svg rect { fill: currentColor; }
 .mark { fill: currentColor; stroke: var(--card); stroke-width: 1.2; }
 @media (max-width: 560px) {
   main { padding: 18px 8px; } section { padding: 14px 12px; } h1 { font-size: 32px; }
+  h3, td { font-size: 14px; }
   th, td { padding-left: 10px; } .middle, .optional { display: none; } .meter { width: 20%; }
   .chart { padding-left: 38px; } svg text { font-size: 11px; }
 }
@@ -194,7 +195,7 @@ def weeks(report: Report) -> str:
 
 def guards(report: Report) -> str:
     """Return what the guards would have done and, where they ran, what they did."""
-    loops = (f"{plain(summary.session.id)}, {wording.loop(finding)}" for summary, finding in report.loops())
+    loops = (f"{wording.short_id(summary)}, {wording.loop(finding)}" for summary, finding in report.loops())
     modelled = section(
         "What overloop's guards would have done (modelled)",
         paragraphs(wording.guards(report)),
@@ -212,9 +213,9 @@ def session(summary: Summary, job: Job) -> str:
         plain(wording.last_name(summary.project)),
         wording.day_of(summary.last),
         counted(summary.bill.requests, "request"),
-        plain(summary.session.id),
+        wording.short_id(summary),
     ]
-    title = tag("h3", overloop.one_line(wording.title_of(summary), 120))
+    title = tag("h3", overloop.one_line(wording.title_of(summary), 90))
     about = tag("p", " · ".join(filter(None, facts)), "soft")
     return f"<article><div>{title}{tag('b', cost)}</div>{about}{charts.context_chart(job.run())}</article>"
 

@@ -19,12 +19,10 @@ if TYPE_CHECKING:
     from overloop_replay.report import Report
 
 WIDEST, NARROWEST = 80, 60
-INDENT = "  "
+INDENT = GAP = "  "
 WEEKS_SHOWN = 6
 LOOPS_SHOWN = 3
 PROJECT_COLUMNS = 14
-ID_COLUMNS = 8
-OUTPUT_FIGURES_COLUMNS = len("  $10.00  10.5k tokens  100 calls  ")
 
 
 def columns_of(text: str) -> int:
@@ -56,11 +54,6 @@ def fitted(text: str, columns: int) -> str:
     return text + mark
 
 
-def bar(share: float, columns: int) -> str:
-    """Draw a share of the columns."""
-    return ("█" if can_print("█") else "#") * round(share * columns)
-
-
 class Screen:
     """Prints headings, sentences and tables within one width."""
 
@@ -88,6 +81,10 @@ class Screen:
             for line in textwrap.wrap(text, self.width - len(indent), break_on_hyphens=False):
                 self.line(indent + line)
 
+    def room_after(self, rows: list[list[str]]) -> int:
+        """Count the columns that are left for one more cell in each row."""
+        return self.width - len(INDENT) - sum(max(map(columns_of, column)) + len(GAP) for column in zip(*rows))
+
     def table(self, alignments: str, rows: list[list[str]]) -> None:
         """Print rows, with each column to the left (<) or the right (>). The last gives way to fit."""
         widths = [max(map(columns_of, column)) for column in zip(*rows)]
@@ -96,7 +93,13 @@ class Screen:
             for cell, width, alignment in zip(row, widths, alignments):
                 padding = " " * (width - columns_of(cell))
                 cells.append(cell + padding if alignment == "<" else padding + cell)
-            self.line((INDENT + "  ".join(cells)).rstrip())
+            self.line((INDENT + GAP.join(cells)).rstrip())
+
+    def bars(self, alignments: str, rows: list[list[str]], values: list[float]) -> None:
+        """Print rows, each with a bar for its value in the room that is left."""
+        block = "█" if can_print("█") else "#"
+        scale = self.room_after(rows) / max(values)
+        self.table(alignments + "<", [[*row, block * round(value * scale)] for row, value in zip(rows, values)])
 
 
 def print_total(screen: Screen, report: Report) -> None:
@@ -113,13 +116,8 @@ def print_causes(screen: Screen, report: Report) -> None:
     """Print where the money went."""
     screen.heading("Where it went")
     spend = vars(report.bill.spend)
-    greatest = max(spend.values())
-    rows = [
-        [label, dollars(spend[cause]), percent(spend[cause], report.bill.usd)]
-        + [bar(spend[cause] / greatest, screen.width - 54)]
-        for cause, label in wording.CAUSES.items()
-    ]
-    screen.table("<>><", rows)
+    rows = [[wording.CAUSES[cause], dollars(usd), percent(usd, report.bill.usd)] for cause, usd in spend.items()]
+    screen.bars("<>>", rows, list(spend.values()))
 
 
 def print_guards(screen: Screen, report: Report) -> None:
@@ -127,7 +125,7 @@ def print_guards(screen: Screen, report: Report) -> None:
     screen.heading("What overloop's guards would have done (modelled)")
     screen.sentences(wording.guards(report))
     for summary, finding in report.loops()[:LOOPS_SHOWN]:
-        screen.line(f"{INDENT}{summary.session.id[:ID_COLUMNS]}, {wording.loop(finding)}")
+        screen.line(f"{INDENT}{wording.short_id(summary)}, {wording.loop(finding)}")
     if report.sums.guarded.sessions:
         screen.heading("What they really did")
         screen.sentences(wording.guarded(report))
@@ -139,7 +137,7 @@ def print_sessions(screen: Screen, report: Report) -> None:
         [
             dollars(summary.bill.usd) if summary.bill.usd else short(summary.bill.tokens.total),
             wording.day_of(summary.last),
-            fitted(overloop.printable(summary.session.id[:ID_COLUMNS]), ID_COLUMNS),
+            wording.short_id(summary),
             fitted(wording.plain(wording.last_name(summary.project)), PROJECT_COLUMNS),
             wording.title_of(summary),
         ]
@@ -165,14 +163,12 @@ def print_flagged(screen: Screen, report: Report) -> None:
 def print_outputs(screen: Screen, report: Report) -> None:
     """Print the commands and files that cost most to carry."""
     rows = [
-        [
-            dollars(carried.usd),
-            f"{short(carried.tokens)} tokens",
-            overloop.counted(carried.calls, "call"),
-            wording.source_name(source, report, screen.width - OUTPUT_FIGURES_COLUMNS),
-        ]
-        for source, carried in report.outputs.items()
+        [dollars(carried.usd), f"{short(carried.tokens)} tokens", overloop.counted(carried.calls, "call")]
+        for carried in report.outputs.values()
     ]
+    room = screen.room_after(rows)
+    for row, source in zip(rows, report.outputs):
+        row.append(wording.source_name(source, report, room))
     if rows:
         screen.heading("Output that cost most to carry in the context (estimated)")
         screen.table(">>><", rows)
@@ -183,19 +179,17 @@ def print_weeks(screen: Screen, report: Report) -> None:
     weeks = [(monday, bill) for monday, bill in report.weeks().items() if bill.usd][-WEEKS_SHOWN:]
     if len(weeks) < 2:
         return
-    greatest = max(bill.usd_per_request for _, bill in weeks)
     rows = [
         [
             monday.isoformat(),
             overloop.counted(bill.requests, "request"),
             f"{short(bill.mean_context)} context",
             dollars(bill.usd_per_request, 3),
-            bar(bill.usd_per_request / greatest, screen.width - 58),
         ]
         for monday, bill in weeks
     ]
     screen.heading("Cost of a request, by week")
-    screen.table("<>>><", rows)
+    screen.bars("<>>>", rows, [bill.usd_per_request for _, bill in weeks])
 
 
 def print_advice(screen: Screen, report: Report) -> None:

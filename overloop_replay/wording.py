@@ -26,6 +26,7 @@ CAUSES = {
 }
 LIST_PRICES = "Dollars are API list prices. On a subscription, read them as a guide to what uses up your limits."
 NAMED_MODELS = 5
+ID_CHARS = 8
 
 
 def concealed(text: str) -> str:
@@ -72,6 +73,11 @@ def last_name(path: str) -> str:
 def title_of(summary: Summary) -> str:
     """Name a session."""
     return plain(summary.title or summary.session.id)
+
+
+def short_id(summary: Summary) -> str:
+    """Return enough of a session's id to give to `scan` or `plot`."""
+    return overloop.printable(summary.session.id[:ID_CHARS])
 
 
 def source_name(source: Source, report: Report, width: int = 200) -> str:
