@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from overloop_replay import transcripts
+from overloop_replay import codex, copilot, transcripts
 from overloop_replay.lines import Lines
 from overloop_replay.records import Reader
 
 # The first that recognises a file reads it. Claude Code's takes any file, so it stays last.
 READERS: list[Reader] = [
+    codex.READER,
+    copilot.READER,
     transcripts.READER,
 ]
 

@@ -1,0 +1,44 @@
+"""What the adapters share: patches, exit codes, and the words of a decision."""
+
+from __future__ import annotations
+
+import os
+
+from overloop import EXIT_CODE, Result, result_of_failure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from overloop import Decision, Json
+
+PATCH_HEADINGS = ("*** Update File: ", "*** Add File: ", "*** Delete File: ")
+IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+
+def agent_folder(variable: str, default: str) -> str:
+    """Return an agent's own folder, which a variable may move."""
+    return os.path.abspath(os.path.expanduser(os.environ.get(variable) or default))
+
+
+def patch_input(patch: str) -> Json:
+    """Return the input of the Edit that stands for a patch, which is known by the first file that it names."""
+    heading = next((line for line in patch.split("\n") if line.startswith(PATCH_HEADINGS)), "")
+    return {"file_path": heading.partition(": ")[2].strip(), "patch": patch}
+
+
+def shell_result(output: str, exit_code: int) -> Result:
+    """Return a command's result, with a failure in the form that Claude Code gives it."""
+    if not exit_code:
+        return Result("ok", output)
+    return result_of_failure(f"{EXIT_CODE}{exit_code}\n{output}")
+
+
+def context_for_model(decision: Decision) -> str:
+    """Return what the model is told beside a call's result."""
+    warnings = [finding for finding in decision.findings if finding.action == "warn" and not finding.is_for_person]
+    return "\n".join([*(finding.message() for finding in warnings), *decision.for_model])
+
+
+def lines_for_person(decision: Decision) -> list[str]:
+    """Return what the person is told."""
+    warnings = [finding for finding in decision.findings if finding.action == "warn" and finding.is_for_person]
+    return [*(finding.message() for finding in warnings), *decision.for_person]
