@@ -10,7 +10,7 @@ import pytest
 from histories import Session, usage
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FAILURE, ROOT, install, numbered, posix_only, report, run, write_rows
+from support import FAILURE, ROOT, cli, install, numbered, posix_only, report, run, write_rows
 
 import overloop
 from overloop_replay import lines, survey
@@ -194,3 +194,48 @@ def test_a_system_that_runs_no_processes_still_gets_its_report(large_history, mo
     monkeypatch.setattr(survey, "cores", lambda: 2)
     monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", refuse)
     assert report("scan", large_history)["requests"] == 12 and refused
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    1e308,
+    "",
+    "\ud800",
+    "0001-01-01T00:00:00Z",
+    "9999-12-31",
+    [],
+    [None],
+    [{}],
+    {},
+    {"a": []},
+]
+
+
+def every_kind_of_row():
+    session = Session().prompt("Go.").request(FAIL, READ).request(READ).compact().request(FAIL)
+    session.add("progress", data={"agentId": "a", "message": Session().request(FAIL).rows[1]})
+    session.add("attachment", attachment={"type": "queued_command", "prompt": "More."})
+    session.add("attachment", uuid="u", attachment={"type": "model_call", "sent": {}, "came": {"usage": usage(5)}})
+    session.add("ai-title", aiTitle="A").add("custom-title", customTitle="B").add("result", usage=usage(10**6))
+    return [*log_of(Session().request(FAIL)), *session.rows, *log_of(Session().request(FAIL), "two")]
+
+
+def places_in(value):
+    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+        yield value, key
+        yield from places_in(value[key])
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**6), st.sampled_from(ODD_VALUES)), min_size=10, max_size=40))
+def test_no_value_in_a_row_can_break_a_report(project, changes):
+    rows = every_kind_of_row()
+    places = list(places_in(rows))
+    for number, odd in changes:
+        holder, key = places[number % len(places)]
+        holder[key] = copy.deepcopy(odd)
+    (project / "s.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for command in (["scan", "."], ["scan", ".", "--json", "--html", "r.html"], ["plot", "s.jsonl", "-o", "p.svg"]):
+        done = cli(*command)
+        assert done.code == 0 or "no tool calls" in done.err
