@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 BYTES_FOR_A_PROCESS = 24 << 20  # Less is read in about the time that it takes to start one.
 MOST_PROCESSES = 61  # Windows can wait for no more.
 JOBS_IN_A_BATCH = 4
-CLAIMS_AT_ONCE = 50_000  # Compared in one pass, which bounds the memory.
+CLAIMS_AT_ONCE = 5000  # Compared in one pass, which bounds the memory.
 
 
 @dataclass
