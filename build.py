@@ -4,7 +4,7 @@
     python3 build.py               dist/overloop.pyz
     python3 build.py vsix          dist/overloop-<version>.vsix, with the .pyz inside
     python3 build.py test [ARGS]   the tests; ARGS go to pytest
-    python3 build.py lint          ruff and mypy; eslint and tsc
+    python3 build.py lint          ruff and mypy; eslint and tsc; the plugin's manifests
 
 Some tests need programs from Debian and conda-forge, and skip without them. .ci/run installs those.
 """
@@ -153,6 +153,9 @@ def lint() -> None:
     run(python, "-m", "mypy")
     node_modules()
     run("npm", "run", "lint", cwd=EXTENSION)
+    if sys.platform == "linux":  # Claude Code checks the plugin, and it runs only in a network namespace.
+        agents()
+        run(python, ROOT / "tests" / "plugin_lint.py")
 
 
 def main(arguments: list[str]) -> int:
