@@ -2,10 +2,18 @@
 
 import { type Engine, Hung, Server } from "./server.ts";
 
-/** A settings hook's input. */
-export interface HookEvent {
-  hook_event_name: string;
+/** What every event says of the session. */
+export interface Origin {
   session_id: string;
+  cwd: string;
+  transcript_path: string;
+  prompt_id?: string;
+  agent_id?: string;
+}
+
+/** A settings hook's input. */
+export interface HookEvent extends Origin {
+  hook_event_name: string;
   tool_response?: unknown;
 }
 

@@ -1,7 +1,7 @@
 // Turns Claude Code's module events into the settings hooks' events, and their answers back. No verdict is made here.
 
 import type { ClassicResult, EngineInterface, PreToolUseResult, Register, ToolCallEnvelope } from "claude-code";
-import { type Answer, Bridge, type HookEvent } from "./bridge.ts";
+import { type Answer, Bridge, type HookEvent, type Origin } from "./bridge.ts";
 import type { Engine } from "./server.ts";
 
 // Without this Claude Code drops the end of a failing log past 30,000 characters. The model is shown no more with it.
@@ -9,6 +9,7 @@ const OUTPUT_LENGTH = "150000";
 
 const bridge = new Bridge();
 const subagentOfCall = new Map<string, string | undefined>();
+const originOfAgent = new Map<string | undefined, Origin>();
 let ready: Promise<void> | undefined;
 let ownsCommand = false;
 
@@ -43,18 +44,24 @@ async function ask($: EngineInterface, event: HookEvent): Promise<Answer> {
   return answer;
 }
 
-/** Make an event for which Claude Code gives a module less than it gives a settings hook. */
-async function eventOf($: EngineInterface, name: string, fields: object): Promise<HookEvent> {
+/** Ask what Claude Code tells a settings hook, and leaves out of a module's PreToolUse and commands. */
+async function originOf($: EngineInterface, agent_id?: string): Promise<Origin> {
   const [session_id, cwd, info] = await Promise.all([$.session.id(), $.session.cwd(), $.session.info()]);
-  const base = { session_id, cwd, transcript_path: info.transcriptPath, prompt_id: info.promptId };
-  return { hook_event_name: name, ...base, ...fields };
+  return { session_id, cwd, transcript_path: info.transcriptPath, prompt_id: info.promptId, agent_id };
 }
 
-function fieldsOf(call: ToolCallEnvelope): object {
+/** Keep what an event says of its origin for the agent's next call, since asking again is dear. */
+function remember({ session_id, cwd, transcript_path, prompt_id, agent_id }: Origin): void {
+  originOfAgent.set(agent_id, { session_id, cwd, transcript_path, prompt_id, agent_id });
+}
+
+async function startOf($: EngineInterface, call: ToolCallEnvelope): Promise<HookEvent> {
   // An argument named like one of the envelope's own keys is kept under `$shadowed`.
   const { tool, tool_use_id, $shadowed, ...input } = call as ToolCallEnvelope & { $shadowed?: object };
-  const agent_id = subagentOfCall.get(tool_use_id);
-  return { tool_name: tool, tool_input: { ...input, ...$shadowed }, tool_use_id, agent_id };
+  const agent = subagentOfCall.get(tool_use_id);
+  const origin = originOfAgent.get(agent) ?? (await originOf($, agent));
+  const fields = { tool_name: tool, tool_input: { ...input, ...$shadowed }, tool_use_id };
+  return { hook_event_name: "PreToolUse", ...origin, ...fields };
 }
 
 function withContext<Result extends { additionalContext?: string[] }>(others: Result, answer: Answer): Result {
@@ -87,6 +94,7 @@ async function relay<Event extends HookEvent>(
   event: Event,
   next: (event: Event) => Promise<ClassicResult>,
 ): Promise<ClassicResult> {
+  remember(event);
   const answer = await ask($, event);
   return joined(await next(event), answer);
 }
@@ -101,6 +109,12 @@ export const register: Register = (on) => {
   on("classic.SubagentStop", relay);
   on("classic.Stop", relay);
 
+  // The person's own `!` command starts a turn with a new prompt id, and with no other event.
+  on("turn.start", (_, turn, next) => {
+    originOfAgent.clear();
+    return next(turn);
+  });
+
   // A module's PreToolUse does not say which subagent is calling. This event, which wraps it, does.
   on("tool.call", { agentId: /./ }, async (_, call, next) => {
     subagentOfCall.set(call.tool_use_id, call.agentId);
@@ -112,7 +126,7 @@ export const register: Register = (on) => {
   });
 
   on("classic.PreToolUse", async ($, call, next) => {
-    const answer = await ask($, await eventOf($, "PreToolUse", fieldsOf(call)));
+    const answer = await ask($, await startOf($, call));
     return withContext(stricter(await next(call), answer), answer);
   });
 
@@ -137,7 +151,7 @@ export const register: Register = (on) => {
   on("command.run", { command: "overloop" }, async ($, run, next) => {
     if (!ownsCommand) return next(run);
     const fields = { command_name: "overloop", command_args: run.args, prompt: `/overloop ${run.args}` };
-    const answer = await ask($, await eventOf($, "UserPromptExpansion", fields));
+    const answer = await ask($, { hook_event_name: "UserPromptExpansion", ...(await originOf($)), ...fields });
     const text = answer.reason ?? (bridge.whyOff || "no answer. The reason may be in ~/.overloop/errors.log.");
     return { text: unsigned(text), isTextDisplayOnly: true };
   });

@@ -21,6 +21,16 @@ const BOOT = "import sys; sys.path.insert(0, sys.argv[1]); import overloop_serve
 const PIECES = /[^]{1,65536}/gu;
 const LONGEST_WHOLE_LINE = 1 << 20;
 
+// Claude Code has these, but does not promise them. Its own timer costs seven times as much.
+declare const setTimeout: ((action: () => void, milliseconds: number) => unknown) | undefined;
+declare const clearTimeout: (handle: unknown) => void;
+
+function startTimer(engine: Engine, milliseconds: number, action: () => void): Timer {
+  if (typeof setTimeout === "undefined") return engine.after(milliseconds, action);
+  const handle = setTimeout(action, milliseconds);
+  return { cancel: () => clearTimeout(handle) };
+}
+
 export class Server {
   private constructor(
     private readonly child: Child,
@@ -38,8 +48,8 @@ export class Server {
 
   /** Send one event and return its answer. After any failure the process is gone. */
   ask(engine: Engine, event: object, milliseconds: number): Promise<unknown> {
-    const exchange = this.send(engine, JSON.stringify(event) + "\n").then(() => this.receive(engine));
-    return this.within(engine, milliseconds, exchange);
+    const exchange = Promise.all([this.send(engine, JSON.stringify(event) + "\n"), this.receive(engine)]);
+    return this.within(engine, milliseconds, exchange).then(([, answer]) => answer);
   }
 
   async stop(engine: Engine): Promise<void> {
@@ -61,9 +71,11 @@ export class Server {
     return JSON.parse(line);
   }
 
-  private async within(engine: Engine, milliseconds: number, work: Promise<unknown>): Promise<unknown> {
+  private async within<T>(engine: Engine, milliseconds: number, work: Promise<T>): Promise<T> {
     let timer: Timer | undefined;
-    const deadline = new Promise((_, reject) => (timer = engine.after(milliseconds, () => reject(new Hung()))));
+    const deadline = new Promise<never>((_, reject) => {
+      timer = startTimer(engine, milliseconds, () => reject(new Hung()));
+    });
     try {
       return await Promise.race([work, deadline]);
     } catch (error) {
