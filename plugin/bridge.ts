@@ -50,30 +50,41 @@ export class Bridge {
   python = "";
   whyOff = "";
   private server: Server | undefined;
-  private queue: Promise<unknown> = Promise.resolve();
   private failures = 0;
   private readonly sessionsWithGaps = new Set<string>();
+  private readonly jobs: (() => Promise<void>)[] = [];
+  private wake: (() => void) | undefined;
 
-  /** Find Python and start the server. */
-  start(engine: Engine): Promise<void> {
-    return this.inTurn(async () => {
-      for (const python of PYTHONS) {
-        this.server = await Server.start(engine, python, FIRST_START_MS).catch(() => undefined);
-        this.python = this.server?.python ?? "";
-        if (this.server) return;
+  constructor(private readonly engine: Engine) {
+    void this.work();
+  }
+
+  /** Find Python and start the server. Returns false if this Claude Code cannot hold a process open. */
+  async start(): Promise<boolean> {
+    for (const python of PYTHONS) {
+      try {
+        this.server = await Server.start(this.engine, python, FIRST_START_MS);
+        this.python = this.server.python;
+        return true;
+      } catch (error) {
+        if (error instanceof TypeError) {
+          this.whyOff = "off: this Claude Code is too old for the plugin.";
+          return false;
+        }
       }
-      this.turnOff(engine, "off: found no Python 3.9 or newer on PATH. Install one, then restart Claude Code.");
-    });
+    }
+    this.turnOff("off: found no Python 3.9 or newer on PATH. Install one, then restart Claude Code.");
+    return true;
   }
 
   /** Return the answer to an event, or nothing if there is no server to give one. */
-  ask(engine: Engine, event: HookEvent): Promise<Answer | undefined> {
+  ask(event: HookEvent): Promise<Answer | undefined> {
     return this.inTurn(async () => {
       while (!this.whyOff) {
         try {
-          return await this.exchange(engine, event);
+          return await this.exchange(event);
         } catch (error) {
-          this.noteFailure(engine);
+          this.noteFailure();
           if (error instanceof Hung) break; // This call has waited long enough. After a mere death it has not.
         }
       }
@@ -83,38 +94,47 @@ export class Bridge {
   }
 
   /** End the server. The next event starts another, with the environment as it is then. */
-  renew(engine: Engine): Promise<void> {
+  renew(): Promise<void> {
     return this.inTurn(async () => {
-      await this.server?.stop(engine);
+      await this.server?.stop();
       this.server = undefined;
     });
   }
 
-  private inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.queue.then(work);
-    this.queue = done.catch(() => undefined);
-    return done;
+  /** Do the jobs here, and not in the hooks that ask: once the person interrupts, all that a hook tries is refused. */
+  private async work(): Promise<never> {
+    for (;;) {
+      const job = this.jobs.shift();
+      await (job ? job() : new Promise<void>((resolve) => (this.wake = resolve)));
+    }
   }
 
-  private async exchange(engine: Engine, event: HookEvent): Promise<Answer> {
-    this.server ??= await Server.start(engine, this.python, ANSWER_MS);
+  private inTurn<T>(job: () => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.jobs.push(() => job().then(resolve, reject));
+      this.wake?.();
+    });
+  }
+
+  private async exchange(event: HookEvent): Promise<Answer> {
+    this.server ??= await Server.start(this.engine, this.python, ANSWER_MS);
     for (const session_id of this.sessionsWithGaps) {
-      await this.server.ask(engine, { hook_event_name: "EventsLost", session_id }, ANSWER_MS);
+      await this.server.ask({ hook_event_name: "EventsLost", session_id }, ANSWER_MS);
       this.sessionsWithGaps.delete(session_id);
     }
-    return (await this.server.ask(engine, event, patienceFor(event))) as Answer;
+    return (await this.server.ask(event, patienceFor(event))) as Answer;
   }
 
-  private noteFailure(engine: Engine): void {
+  private noteFailure(): void {
     this.server = undefined;
     this.failures += 1;
     if (this.failures > RESTARTS) {
-      this.turnOff(engine, `off: its process failed ${this.failures} times. Restart Claude Code to turn it back on.`);
+      this.turnOff(`off: its process failed ${this.failures} times. Restart Claude Code to turn it back on.`);
     }
   }
 
-  private turnOff(engine: Engine, why: string): void {
+  private turnOff(why: string): void {
     this.whyOff = why;
-    engine.tell(why);
+    this.engine.tell(why);
   }
 }

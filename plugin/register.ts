@@ -7,10 +7,9 @@ import type { Engine } from "./server.ts";
 // Without this Claude Code drops the end of a failing log past 30,000 characters. The model is shown no more with it.
 const OUTPUT_LENGTH = "150000";
 
-const bridge = new Bridge();
 const subagentOfCall = new Map<string, string | undefined>();
 const originOfAgent = new Map<string | undefined, Origin>();
-let ready: Promise<void> | undefined;
+let started: Promise<Bridge> | undefined;
 let ownsCommand = false;
 
 function engineOf($: EngineInterface): Engine {
@@ -26,10 +25,16 @@ function engineOf($: EngineInterface): Engine {
   };
 }
 
-async function setUp($: EngineInterface): Promise<void> {
+async function startBridge($: EngineInterface): Promise<Bridge> {
   if (!(await $.env.get("BASH_MAX_OUTPUT_LENGTH"))) await $.env.set("BASH_MAX_OUTPUT_LENGTH", OUTPUT_LENGTH);
-  await bridge.start(engineOf($));
-  await $.env.set("PLUGIN_OVERLOOP_PYTHON", bridge.python || "none"); // For the two shell scripts.
+  const bridge = new Bridge(engineOf($));
+  const canRun = await bridge.start();
+  await $.env.set("PLUGIN_OVERLOOP_PYTHON", canRun ? bridge.python || "none" : undefined); // For the shell scripts.
+  return bridge;
+}
+
+function bridgeOf($: EngineInterface): Promise<Bridge> {
+  return (started ??= startBridge($));
 }
 
 /** Claude Code puts the plugin's name before whatever it shows of it. */
@@ -38,8 +43,8 @@ function unsigned(text: string): string {
 }
 
 async function ask($: EngineInterface, event: HookEvent): Promise<Answer> {
-  await (ready ??= setUp($));
-  const answer = (await bridge.ask(engineOf($), event)) ?? {};
+  const bridge = await bridgeOf($);
+  const answer = (await bridge.ask(event)) ?? {};
   if (answer.systemMessage) $.ui.log(unsigned(answer.systemMessage));
   return answer;
 }
@@ -133,11 +138,12 @@ export const register: Register = (on) => {
   // A settings file's `env` block may have changed, and a process keeps the variables that it started with.
   on("classic.ConfigChange", async ($, change, next) => {
     const result = await next(change);
-    await bridge.renew(engineOf($));
+    await (await bridgeOf($)).renew();
     return result;
   });
 
   on("session.start", async ($, start, next) => {
+    await bridgeOf($);
     const description = "Show what overloop did in this session, ask why, or pause it";
     try {
       await $.command.register({ name: "overloop", description, argumentHint: "[why|pause|resume]" });
@@ -152,7 +158,7 @@ export const register: Register = (on) => {
     if (!ownsCommand) return next(run);
     const fields = { command_name: "overloop", command_args: run.args, prompt: `/overloop ${run.args}` };
     const answer = await ask($, { hook_event_name: "UserPromptExpansion", ...(await originOf($)), ...fields });
-    const text = answer.reason ?? (bridge.whyOff || "no answer. The reason may be in ~/.overloop/errors.log.");
+    const text = answer.reason ?? ((await bridgeOf($)).whyOff || "no answer. The reason may be in ~/.overloop/errors.log.");
     return { text: unsigned(text), isTextDisplayOnly: true };
   });
 };

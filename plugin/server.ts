@@ -32,54 +32,57 @@ function startTimer(engine: Engine, milliseconds: number, action: () => void): T
 }
 
 export class Server {
+  /** The interpreter itself, where the command that started it may have been a shim. */
+  python = "";
+
   private constructor(
+    private readonly engine: Engine,
     private readonly child: Child,
-    /** The interpreter itself, where the command that started it may have been a shim. */
-    public python = "",
   ) {}
 
   /** Start a process and wait for its greeting. */
   static async start(engine: Engine, python: string, milliseconds: number): Promise<Server> {
-    const server = new Server(await engine.open([python, "-X", "overloop", "-I", "-S", "-c", BOOT, engine.root]));
-    const greeting = await server.within(engine, milliseconds, server.receive(engine));
+    const child = await engine.open([python, "-X", "overloop", "-I", "-S", "-c", BOOT, engine.root]);
+    const server = new Server(engine, child);
+    const greeting = await server.within(milliseconds, server.receive());
     server.python = (greeting as { python: string }).python;
     return server;
   }
 
   /** Send one event and return its answer. After any failure the process is gone. */
-  ask(engine: Engine, event: object, milliseconds: number): Promise<unknown> {
-    const exchange = Promise.all([this.send(engine, JSON.stringify(event) + "\n"), this.receive(engine)]);
-    return this.within(engine, milliseconds, exchange).then(([, answer]) => answer);
+  ask(event: object, milliseconds: number): Promise<unknown> {
+    const exchange = Promise.all([this.send(JSON.stringify(event) + "\n"), this.receive()]);
+    return this.within(milliseconds, exchange).then(([, answer]) => answer);
   }
 
-  async stop(engine: Engine): Promise<void> {
-    await engine.kill(this.child).catch(() => undefined); // It has already ended.
+  async stop(): Promise<void> {
+    await this.engine.kill(this.child).catch(() => undefined); // It has already ended.
   }
 
-  private async send(engine: Engine, line: string): Promise<void> {
+  private async send(line: string): Promise<void> {
     const pieces = line.length > LONGEST_WHOLE_LINE ? (line.match(PIECES) ?? []) : [line];
-    for (const piece of pieces) await engine.send(this.child, piece);
+    for (const piece of pieces) await this.engine.send(this.child, piece);
   }
 
-  private async receive(engine: Engine): Promise<unknown> {
+  private async receive(): Promise<unknown> {
     let line = "";
     while (!line.endsWith("\n")) {
-      const piece = await engine.read(this.child);
+      const piece = await this.engine.read(this.child);
       if ("exit" in piece) throw new Error("the process ended");
       if (piece.stream === "stdout" && "text" in piece) line += piece.text;
     }
     return JSON.parse(line);
   }
 
-  private async within<T>(engine: Engine, milliseconds: number, work: Promise<T>): Promise<T> {
+  private async within<T>(milliseconds: number, work: Promise<T>): Promise<T> {
     let timer: Timer | undefined;
     const deadline = new Promise<never>((_, reject) => {
-      timer = startTimer(engine, milliseconds, () => reject(new Hung()));
+      timer = startTimer(this.engine, milliseconds, () => reject(new Hung()));
     });
     try {
       return await Promise.race([work, deadline]);
     } catch (error) {
-      await this.stop(engine);
+      await this.stop();
       throw error;
     } finally {
       timer?.cancel();
