@@ -150,9 +150,24 @@ def words_of(text: str) -> list[str]:
     return text.lower().translate(PUNCTUATION).split()
 
 
+def word_set(words: str) -> frozenset[str]:
+    """Return the words of a table that is written as text. In it, `git+log` stands for `git log`."""
+    return frozenset(word.replace("+", " ") for word in words.split())
+
+
+def phrase_list(phrases: str) -> list[str]:
+    """Return the phrases of a table that is written as text with commas. Spaces around each keep it to whole words."""
+    return [f" {phrase.strip()} " for phrase in phrases.split(",")]
+
+
 def counted(number: int, noun: str) -> str:
     """Return "1 call" or "2,000 calls"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def times(number: int) -> str:
+    """Return "once" or "3 times"."""
+    return "once" if number == 1 else f"{number:,} times"
 
 
 def newest(mapping: dict[str, T], key: str, value: T, limit: int) -> None:
@@ -163,24 +178,29 @@ def newest(mapping: dict[str, T], key: str, value: T, limit: int) -> None:
         del mapping[next(iter(mapping))]
 
 
-def listed(tool: str, patterns: list[str]) -> bool:
-    """Tell whether a tool is in a list of names and globs."""
-    if any(sign in pattern.rstrip("*") for pattern in patterns for sign in "*?["):
-        from fnmatch import fnmatchcase
+def listed(name: str, patterns: Sequence[str]) -> bool:
+    """Tell whether a name is in a list of names and globs."""
+    for pattern in patterns:
+        stem = pattern.rstrip("*")
+        if "*" in stem or "?" in stem or "[" in stem:
+            from fnmatch import fnmatchcase
 
-        return any(fnmatchcase(tool, pattern) for pattern in patterns)
-    return any(tool.startswith(p.rstrip("*")) if p.endswith("*") else tool == p for p in patterns)
+            if fnmatchcase(name, pattern):
+                return True
+        elif name == pattern or (stem != pattern and name.startswith(stem)):
+            return True
+    return False
 
 
 # ---- Types: what comes in
 
 if TYPE_CHECKING:
-    Mode = Literal["deny", "ask", "warn", "halt"]
+    Mode = Literal["deny", "ask", "warn", "halt", "off"]
     Role = Literal["shell", "file-read", "search", "fetch", "edit", "poll", "question", "agent", "remote", "other"]
     Effect = Literal["noop", "read", "act", "edit"]
-    # A call is "rejected" as invalid, "refused" by a permission rule or another hook, "declined" by the person, and
-    # "blocked" by overloop. None of these four ran.
-    Status = Literal["running", "ok", "failed", "rejected", "refused", "declined", "blocked"]
+    # A call is "rejected" as invalid, "refused" by a permission rule or another hook, "declined" by the person,
+    # "cancelled" along with another call, or "blocked" by overloop. None of these five ran.
+    Status = Literal["running", "ok", "failed", "rejected", "refused", "declined", "cancelled", "blocked"]
 
 
 class Config:
@@ -190,11 +210,12 @@ class Config:
     loop_threshold: int
     loop_window: int
     loop_exclude_tools: list[str]
+    loop_exclude_commands: list[str]
     dedup_enabled: bool
     dedup_tools: list[str]
     truncate_enabled: bool
     truncate_tools: list[str]
-    truncate_max_chars: int
+    truncate_max_chars: int | Literal["auto"]
     similarity: Literal["hashed", "off", "model"]
     similarity_threshold: float
     similarity_steps: int
@@ -202,6 +223,8 @@ class Config:
     budget_calls: int
     budget_tokens: int
     notify_command: list[str]
+    summary: bool
+    context_notice_tokens: int
     prices: dict[str, dict[str, float]]
     spill_max_days: float
     spill_max_mb: float
@@ -219,7 +242,18 @@ class Call:
     path = ""
     target = ""  # The part of the input by which a person would know the call.
     lines: tuple[int, int | None] | None = None  # For a file read that is understood: the first line, and how many.
-    names_a_range = False
+    asks_for_content = False  # It names the file or the lines that it wants to see.
+    prints_a_log = False  # It builds, tests, installs or lints, and does nothing else that prints.
+    parts: Sequence[str] = ()  # The simple commands of a shell line.
+    program = ""  # The one of them that does the work.
+    writes_a_file = False
+    depends_on_outside = False  # What it gives can change with no change in the project, as a server's answer can.
+    leaves_a_process = False
+    overrules = False  # The model says that this attempt will differ.
+    task = ""  # What it hands to a subagent, and
+    task_name = ""  # the model's short name for that.
+    scheduled_prompt = ""
+    stopped_task = ""  # The id of the background task that it ends.
     waits = False  # It sleeps, polls, or looks at a background task's output.
     is_gesture = False  # It clicks or types in a browser or on a desktop.
 
@@ -234,6 +268,18 @@ class Call:
         return digest(dumps([self.tool, self.cwd, self.input], sort=True))
 
 
+class Highlight:
+    """A line of a long output that a person would look for."""
+
+    is_whole = True
+    names_a_test = False
+    context: Sequence[tuple[int, str]] = ()  # The numbered lines around it that locate or explain it.
+
+    def __init__(self, number: int, text: str) -> None:
+        self.number = number
+        self.text = text
+
+
 class Survey:
     """What one pass over an output of any size found."""
 
@@ -243,7 +289,9 @@ class Survey:
     lines = 0
     head = b""
     tail = b""
-    errors: Sequence[tuple[int, int, bytes, bool]] = ()
+    highlights: Sequence[Highlight] = ()  # The most telling first.
+    error_lines: Sequence[int] = ()  # The numbers of all lines that report an error,
+    counted_every_error = True  # unless there were too many to look at.
 
 
 class Result:
@@ -259,6 +307,12 @@ class Result:
     lines_delivered = 0  # For a file read: how many lines the model was shown.
     has_image = False
     is_silent = False  # It failed with nothing to show but its exit code, as a search with no match may.
+    was_deduped = False  # The host has itself answered a re-read with a note.
+    is_shown_later = False  # The call has run, but only the delivered message will have its text.
+    needed_an_event = False  # Had the call run, an earlier event would have reported that.
+    timed_out = False  # It hung, and was left to run in the background.
+    background_id = ""
+    subagent_id = ""
     survey: Survey | None = None
 
     def __init__(self, status: Status, text: str) -> None:
@@ -274,6 +328,7 @@ class Origin:
     project = ""
     transcript = ""
     turn_id = ""
+    process = ""  # It tells apart two copies of the host that have resumed one session.
 
     def __init__(self, session: str) -> None:
         self.session = session
@@ -306,7 +361,9 @@ class MessageDelivered(Event):
 
 
 class Prompt(Event):
-    """The person has sent a prompt."""
+    """A prompt has come that looks like the person's."""
+
+    may_be_scheduled = True  # The host does not say who sent it.
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -314,6 +371,28 @@ class Prompt(Event):
 
 class Notification(Event):
     """Something other than the person has spoken to the agent."""
+
+    ended_task = ""
+
+    def __init__(self, text: str = "") -> None:
+        self.text = text
+
+
+class TurnEnded(Event):
+    """The agent has finished what it was asked."""
+
+    running_tasks: list[str] | None = None  # The ids of the background tasks, if the host tells them.
+
+
+class HaltPossible(Event):
+    """The host can end the turn now, which it could not when the call was starting."""
+
+
+class Instruction(Event):
+    """The person has typed one of overloop's own commands into the host."""
+
+    def __init__(self, words: list[str]) -> None:
+        self.words = words
 
 
 class Compacted(Event):
@@ -336,16 +415,8 @@ class SessionEnded(Event):
 if TYPE_CHECKING:
     Guard = Literal["loop", "dedup", "trim", "budget"]
     Action = Literal["replace", "warn", "ask", "deny", "halt"]
-    Count = Literal[
-        "loops_blocked",
-        "loop_warnings",
-        "reads_blocked",
-        "outputs_trimmed",
-        "halts",
-        "chars_saved",
-        "runs",
-        "runs_looped",
-    ]
+    LoopCount = Literal["loops", "loops_blocked", "loop_warnings", "halts", "overruled", "runs", "runs_looped"]
+    Count = Literal[LoopCount, "reads_blocked", "asked_again", "outputs_trimmed", "chars_saved", "notice_chars"]
 
 SEVERITY: dict[Action, int] = {"replace": 0, "warn": 1, "ask": 2, "deny": 2, "halt": 3}
 LEADS: dict[Action, str] = {"deny": "blocked. ", "halt": "the turn was ended. "}
@@ -361,7 +432,10 @@ class Finding(Record):
     """What a guard found, and what it wants done. The policy may change the action."""
 
     step_id = ""
-    advice = ""
+    advice = ""  # For the model.
+    subject = ""  # For the person: the call, if it is about one,
+    brief = ""  # what is wrong with it,
+    next_step = ""  # and what they can do.
     first_call = 0  # The number of the earliest call in its evidence.
     avoided_chars = 0  # What the model would have been shown but for it.
     is_for_person = False  # The model is not told.
@@ -382,11 +456,27 @@ class Finding(Record):
         advice = "" if self.guard == "dedup" and self.action == "warn" else self.advice
         return f"overloop: {LEADS.get(self.action, '')}{self.summary} {advice}".rstrip()
 
+    def title(self, width: int = 160) -> str:
+        """Say what was found in the person's words, with the call shortened to fit."""
+        if not self.subject:
+            return self.brief or self.summary
+        room = max(min(width - len(self.brief) - 3, 60), 12)
+        subject = self.subject
+        if len(subject) > room:
+            subject = f"{subject[: room // 2]}…{subject[-((room - 1) // 2) :]}"
+        return f"`{subject}` {self.brief}"
+
+    def line(self, width: int = 200) -> str:
+        """Return the words for the person."""
+        lead = f"overloop: {LEADS.get(self.action, '')}"
+        return f"{lead}{self.title(width - len(lead) - len(self.next_step) - 1)} {self.next_step}".rstrip()
+
 
 class Replacement:
     """Text that an output rule offers in place of an output."""
 
     notice = ""  # It goes beside the text, where a notice inside could be taken for content.
+    brief = ""  # What the person is told of the call.
     spill_path = ""  # Where the whole output must be saved first.
 
     def __init__(self, guard: Guard, rule: str, text: str) -> None:
@@ -410,10 +500,11 @@ class Tally:
 class Incident:
     """A finding whose evidence is to be saved."""
 
-    def __init__(self, name: str, finding: Finding, is_new: bool) -> None:
+    def __init__(self, name: str, finding: Finding, is_new: bool, blocks: int) -> None:
         self.name = name
         self.finding = finding
         self.is_new = is_new
+        self.blocks = blocks
 
 
 class Decision(Record):
@@ -422,6 +513,7 @@ class Decision(Record):
     nested = ("findings",)
     replacement: Replacement | None = None
     parting_words = ""  # Why the last run was halted, for a host that showed nothing at the time.
+    instruction_output = ""
     is_repeat = False  # The event has come twice, and this is the answer that it got the first time.
     tallies: Sequence[Tally] = ()
     incidents: Sequence[Incident] = ()
@@ -441,11 +533,10 @@ class Decision(Record):
         return max(stops, key=lambda finding: SEVERITY[finding.action], default=None)
 
     def answer(self) -> Decision:
-        """Return the part to give again if the event comes twice."""
+        """Return the part to give again if the event comes twice. The person is told only once."""
         again = Decision()
         again.findings = self.findings
         again.for_model = self.for_model
-        again.for_person = self.for_person
         return again
 
 
@@ -469,6 +560,25 @@ class Usage:
         self.output_tokens = output_tokens
         self.timestamp = ""  # In ISO form, UTC.
         self.model = ""
+        self.is_fast = False
+
+
+class Context:
+    """How large an agent's context is, and what it costs to read once more."""
+
+    def __init__(self, tokens: int = 0, dollars_a_step: float | None = None) -> None:
+        self.tokens = tokens  # 0 if it is not known.
+        self.dollars_a_step = dollars_a_step
+
+
+class Check:
+    """One thing that `doctor` has looked at."""
+
+    def __init__(self, name: str, state: Literal["ok", "note", "fault"], detail: str, fix: str = "") -> None:
+        self.name = name
+        self.state = state
+        self.detail = detail
+        self.fix = fix
 
 
 class Registration:
@@ -491,6 +601,15 @@ class Host:
     can_replace = True
     can_dedupe = True  # A hook can tell what the model was shown.
     reports_messages = True  # One event follows all the calls of a message. Otherwise each result counts as one.
+    answers_rereads = False  # It has a note of its own for a file that is read again.
+    is_settings_hook = True  # And not a process that serves a whole session, as the plugin's does.
+    shows_subagent_notes = True  # The person sees what a hook says to them from within a subagent.
+    overrule_hint = ""
+    control_hint = "`overloop why` explains; `overloop pause` turns it off."
+    why_hint = "`overloop why` explains."
+    compact_hint = "Compact or clear the conversation to make steps cheaper."
+    next_steps: tuple[str, ...] = ()  # What the person must do after `install`,
+    after_uninstall: tuple[str, ...] = ()  # and after `uninstall`.
     spill_hint = "search it, or read a range"
     partial_view_notice = "overloop: you were shown only lines {first}-{last} of this file; a copy is in {path}"
 
@@ -509,6 +628,26 @@ class Host:
     def registration(self, python: str, lib: str, project: str | None) -> Registration:
         """Describe the entries that start the hook: for one project, or with None for the user."""
         raise NotImplementedError
+
+    def owns(self, entry: Any) -> bool:
+        """Tell whether a hook entry is overloop's, of any release."""
+        raise NotImplementedError
+
+    def self_test(self, registration: Registration) -> tuple[list[str], list[Json]]:
+        """Return the command that an entry runs, and the payloads of a loop whose last call must be blocked."""
+        raise NotImplementedError
+
+    def checks(self, registration: Registration) -> list[Check]:
+        """Look for what would keep the host from running the entries."""
+        return []
+
+    def is_present(self) -> bool:
+        """Tell whether the host is on this machine."""
+        return False
+
+    def own_transcript(self, origin: Origin) -> str:
+        """Return the file in which one agent's requests are recorded."""
+        return origin.transcript
 
     def readable_folder(self, origin: Origin) -> str:
         """Return a folder in which the agent may read a spill, if it may not read overloop's own."""
@@ -559,6 +698,15 @@ class World:
     """All that the guards may ask of the machine. `scan` and `eval` answer from a record instead."""
 
     now = 0.0
+    is_paused = False
+
+    def conceal(self, text: str, name: str = "") -> str:
+        """Mask the secrets in a text, which may be the value of a named field."""
+        return text
+
+    def context(self) -> Context:
+        """Find out how large the agent's context is. That takes a read of the disk, so it is asked for rarely."""
+        return Context()
 
     def timestamp(self) -> str:
         """Return the time in the form that transcripts use."""
@@ -594,56 +742,130 @@ class World:
 # ---- Shell commands
 
 # Taking an action for a read would hide progress and could cause a wrong block, so anything not here is an action.
-WAIT_WORDS = {"sleep", "wait", "watch", "poll", "start-sleep"}
-NO_OPS = {"true", "false", ":", "echo", "printf", "sleep", "wait"}
-VIEWERS = {"cat", "head", "tail", "nl", "sed", "diff", "jq", "git diff", "git show", "git blame"}
-READERS = (
-    NO_OPS
-    | VIEWERS
-    | {
-        "cd",
-        "pwd",
-        "ls",
-        "find",
-        "grep",
-        "egrep",
-        "rg",
-        "wc",
-        "sort",
-        "cut",
-        "tr",
-        "stat",
-        "file",
-        "which",
-        "du",
-        "df",
-        "ps",
-        "date",
-        "test",
-        "[",
-        "git status",
-        "git log",
-        "git grep",
-        "git ls-files",
-        "git rev-parse",
-    }
-)
+NO_OPS = word_set("true false : echo printf sleep wait write-output write-host start-sleep")
+VIEWERS = word_set("cat head tail nl sed diff jq git+diff git+show git+blame get-content gc select-object")
+WATCHERS = word_set("ps pgrep df free date lsof ss netstat get-process get-date")  # They look at a moving machine.
+READERS = (NO_OPS | VIEWERS | WATCHERS) | word_set("""
+    cd pwd ls find grep egrep rg wc sort cut tr stat file which type du test [ for done fi
+    git+status git+log git+grep git+ls-files git+ls-tree git+rev-parse git+rev-list git+diff-index git+diff-files
+    get-childitem gci dir get-item get-location get-command select-string sls test-path resolve-path sort-object
+    measure-object format-table format-list out-string
+""")
 WRITING_FLAGS = {"find": ("-delete", "-exec", "-ok", "-fprint", "-fls"), "git": ("--output",), "rg": ("--pre",)}
+NETWORK = word_set("""
+    curl wget http ssh scp rsync ping nc dig nslookup gh glab kubectl oc helm docker docker-compose podman aws gcloud az
+    gsutil terraform vercel flyctl psql pg_isready mysql redis-cli mongosh grpcurl systemctl journalctl adb
+    git+push git+pull git+fetch git+clone git+ls-remote invoke-webrequest invoke-restmethod iwr irm test-netconnection
+""")
+WAIT_WORDS = word_set("sleep wait watch poll")
+
+# A log is what these print,
+LOG_PROGRAMS = word_set("""
+    make gmake ninja cmake meson bazel gcc cc clang rustc javac tsc mvn mvnw gradle gradlew sbt msbuild
+    xcodebuild webpack pytest unittest tox nox jest vitest mocha rspec phpunit prove bats ctest gotestsum eslint ruff
+    mypy pyright flake8 pylint rubocop shellcheck golangci-lint clang-tidy pre-commit git+commit git+push
+""") | {"g++", "c++", "clang++"}
+# and what any other program prints when its name, or a word right after it, names one of these jobs.
+LOG_JOBS = word_set("build compile test tests nextest lint check typecheck clippy vet install ci sync")
+QUESTIONS = word_set("--help help --version --list list -list --dry-run --collect-only --co --json -E --showConfig")
+QUIET = word_set("cd pushd popd set-location export set source . mkdir rm touch chmod cp mv tee git+add for done fi")
+
+PREFIXES = word_set("do then else if while until ! { } time sudo env nice nohup command exec timeout xargs")
+RUNNERS = word_set("npx bunx pnpx uvx uv+run poetry+run bundle+exec pnpm+exec python+-m python3+-m py+-m")
+HARMLESS = ("2>&1", ">&2", "2>/dev/null", "2> /dev/null", "&>/dev/null", ">/dev/null", "> /dev/null", "2>$null", "\\\n")
 SHELL_CHARS = 4000  # A longer command is a script, and is not looked into.
 
 
-def split_shell(command: str) -> list[list[str]]:
-    """Split a shell line roughly into commands, each a list of words whose first is the separator before it."""
-    for harmless in ("2>&1", ">&2", "2>/dev/null", "2> /dev/null", "&>/dev/null", ">/dev/null", "> /dev/null", "\\\n"):
-        command = command.replace(harmless, " ")
-    commands, quote, escaped, comment = [[";", ""]], "", False, False
-    for char in command.replace("||", ";"):
-        words = commands[-1]
-        comment = char != "\n" and (comment or (char == "#" and not quote and not words[-1]))
-        if comment:
+class Command:
+    """One simple command of a shell line."""
+
+    def __init__(self, separator: str, words: list[str]) -> None:
+        self.separator = separator  # What stands before it. After ">" it is no command but a file that is written.
+        self.words = words
+        rest = [word for word in words if word != "--no-pager"]
+        while rest and (rest[0] in PREFIXES or "=" in rest[0] or rest[0].rstrip("sm").isdigit()):
+            del rest[0]
+        while rest[:2] in (["git", "-C"], ["git", "-c"]):
+            del rest[1:3]
+        length = 2 if rest[:1] == ["git"] else 1
+        self.program = " ".join(rest[:length]).lower()
+        self.arguments = rest[length:]
+
+    def name(self) -> str:
+        """Return the program without its folder."""
+        return self.program.rpartition("/")[2].removesuffix(".exe")
+
+    def subcommands(self) -> list[str]:
+        """Return the first few arguments, up to the first flag."""
+        words = []
+        for word in self.arguments[:3]:
+            if word.startswith("-"):
+                break
+            words.append(word)
+        return words
+
+    def only_reads(self) -> bool:
+        """Tell whether the command is known to change nothing."""
+        if self.separator == ">" or self.program not in READERS:
+            return False
+        flags = [word for word in self.arguments if word.startswith("-")]
+        if self.program == "sort":
+            return not any("o" in flag for flag in flags)
+        if self.program == "sed":  # A sed script can write files, so only the plain `sed -n 1,5p FILE` is known.
+            script = self.arguments[1] if self.arguments[:1] == flags == ["-n"] and self.arguments[1:] else "unknown"
+            return not script.strip("0123456789,;$p ")
+        return not any(flag.startswith(WRITING_FLAGS.get(self.program.split()[0], ())) for flag in flags)
+
+    def waits(self) -> bool:
+        """Tell whether the command sleeps or polls. A file that is merely named so does not count."""
+        if not WAIT_WORDS.isdisjoint(words_of(self.name().replace("-", " "))):
+            return True
+        if self.program in READERS:
+            return False
+        if not WAIT_WORDS.isdisjoint(self.subcommands()) or "--wait" in self.arguments or "--watch" in self.arguments:
+            return True
+        return any("sleep(" in word or " sleep " in f" {word}" for word in self.arguments)  # In an inline script.
+
+    def prints_a_log(self) -> bool:
+        """Tell whether the command builds, tests, installs or lints."""
+        if self.program in READERS or not QUESTIONS.isdisjoint(self.arguments):
+            return False
+        if self.name() in RUNNERS:
+            return Command(";", self.arguments).prints_a_log()
+        if " ".join([self.name(), *self.arguments[:1]]) in RUNNERS:
+            return Command(";", self.arguments[1:]).prints_a_log()
+        if self.name() in LOG_PROGRAMS:
+            return True
+        if self.name() in NETWORK and self.subcommands()[:1] != ["build"] and "compose" not in self.subcommands():
+            return False
+        if self.name().startswith(("python", "node", "git ")):  # What a script of one's own prints may be the answer.
+            return False
+        names = [self.name(), *(word.rpartition("/")[2] for word in self.subcommands()[:2])]
+        return any(not LOG_JOBS.isdisjoint(words_of(name.replace("-", " "))) for name in names)
+
+    def adds_nothing(self) -> bool:
+        """Tell whether the command prints little or nothing of its own."""
+        passes_on = self.separator == "|" and self.program == "cat"
+        return self.separator == ">" or not self.program or self.program in QUIET | NO_OPS or passes_on
+
+
+def split_shell(line: str) -> list[Command]:
+    """Split a shell line roughly into its commands. One that is left running is followed by an "&" with no words."""
+    for harmless in HARMLESS:
+        line = line.replace(harmless, " ")
+    pieces = [(";", [""])]
+    quote = ""
+    is_escaped = False
+    is_comment = False
+    for char in line.replace("||", ";").replace("&&", ";").replace("|&", "|").replace("&>", ">"):
+        words = pieces[-1][1]
+        starts_comment = char == "#" and not quote and not words[-1]
+        is_comment = (is_comment or starts_comment) and char != "\n"
+        if is_comment:
             continue
-        if escaped or (char == "\\" and quote != "'"):
-            words[-1], escaped = words[-1] + char, not escaped
+        if is_escaped or (char == "\\" and quote != "'"):
+            words[-1] += char
+            is_escaped = not is_escaped
         elif char in "'\"" and quote in ("", char):
             quote = "" if quote else char
         elif quote or char not in ";&|\n()> \t":
@@ -651,103 +873,182 @@ def split_shell(command: str) -> list[list[str]]:
         elif char in " \t":
             words.append("")
         else:
-            commands.append([char, ""])
-    commands = [[word for word in words if word] for words in commands]
-    return [words for words in commands if len(words) > 1 or words[0] == ">"]
+            pieces.append((char, [""]))
+    commands = [Command(separator, list(filter(None, words))) for separator, words in pieces]
+    return [command for command in commands if command.words or command.separator in ">&"]
 
 
-def program(words: list[str]) -> str:
-    """Name the program of one command from `split_shell`, with git's subcommand."""
-    rest = [word for word in words[1:] if word not in ("do", "then", "--no-pager") and "PAGER=" not in word]
-    while rest[:2] in (["git", "-C"], ["git", "-c"]):
-        del rest[1:3]
-    return " ".join(rest[:2] if rest[:1] == ["git"] else rest[:1])
-
-
-def only_reads(words: list[str]) -> bool:
-    """Tell whether one command from `split_shell` is known to change nothing."""
-    name = program(words)
-    if words[0] == ">" or name not in READERS or (name == "sort" and any(w[0] == "-" and "o" in w for w in words)):
-        return False
-    if name == "sed":  # A sed script can write files, so only the plain `sed -n 1,5p FILE` is known.
-        script = words[3] if len(words) > 3 and words[2] == "-n" else ""
-        return bool(script) and not script.strip("0123456789,;$p ") and not any(w[0] == "-" for w in words[4:])
-    return not any(word.startswith(WRITING_FLAGS.get(name.split()[0], ())) for word in words)
-
-
-def shell_effect(command: str) -> Effect:
-    """Say what a shell command may do."""
-    if len(command) > SHELL_CHARS or any(sign in command for sign in ("$(", "`", "<<")):
+def effect_of(line: str, commands: list[Command]) -> Effect:
+    """Say what a shell line may do."""
+    if len(line) > SHELL_CHARS or "$(" in line or "`" in line or "<<" in line:
         return "act"
-    commands = split_shell(command)
-    names = {program(words) for words in commands}
-    if names == {"cd"} or not all(map(only_reads, commands)):
+    programs = {command.program for command in commands}
+    if programs == {"cd"} or not all(command.only_reads() for command in commands):
         return "act"
-    return "noop" if names <= NO_OPS and "$" not in command and "*" not in command else "read"
+    return "noop" if programs <= NO_OPS and "$" not in line and "*" not in line else "read"
 
 
-def shell_waits(command: str) -> bool:
-    """Tell whether a shell command sleeps or polls."""
-    return any(word.lstrip("-") in WAIT_WORDS for word in words_of(command[:SHELL_CHARS]))
+def shows_content(commands: list[Command]) -> bool:
+    """Tell whether a pipeline ends in content that a viewer was told to show."""
+    is_viewing = False
+    for command, following in zip(commands, [*commands[1:], Command(";", [])]):
+        is_fed = is_viewing and command.separator == "|"
+        has_subject = bool(command.arguments) or command.program.startswith("git ")
+        is_viewing = command.program in VIEWERS and (has_subject or is_fed)
+        if is_viewing and following.separator not in "|>":
+            return True
+    return False
 
 
-# ---- Results
+def study_shell(call: Call, line: str) -> None:
+    """Fill in what a shell line, in POSIX or PowerShell form, tells about its call."""
+    commands = split_shell(line[:SHELL_CHARS].partition("<<")[0])
+    working = [command for command in commands if not command.adds_nothing()]
+    call.effect = effect_of(line, commands)
+    call.parts = [" ".join(command.words) for command in commands]
+    call.waits = any(command.waits() for command in commands if command.separator != ">")
+    call.depends_on_outside = any(command.name() in NETWORK | WATCHERS for command in working)
+    call.leaves_a_process = any(command.separator == "&" for command in commands[1:])
+    call.writes_a_file = any(command.separator == ">" or "-i" in command.arguments[:1] for command in commands)
+    call.asks_for_content = shows_content(commands)
+    call.prints_a_log = bool(working) and all(command.prints_a_log() for command in working)
+    if working:
+        call.program = " ".join([working[0].name(), *filter(str.isalpha, working[0].subcommands()[:1])])
 
-# Most telling first. Lines with these, in any case, are the ones that a preview keeps and a message quotes.
-ERROR_MARKS = ("error:", "fatal", "panic", "exception", "failed", "error", "fail", "not found", "no such", "denied")
-TIME_UNITS = {"ns", "us", "µs", "ms", "s", "sec", "secs", "second", "seconds", "m", "min", "minutes", "h", "ms/step"}
-ID_LABELS = {"pid", "goroutine", "request-id", "request_id", "seed"}
+
+# ---- Masking what always changes
+
+TIME_UNITS = word_set("ns us µs ms s sec secs second seconds m min minutes h ms/step")
+ID_LABELS = word_set("pid goroutine request-id request_id seed")
 TEMPORARY_NAMES = ("tmp", "pip-", "pytest-", "go-build")
 MASKED = "#"
 BREAKS = str.maketrans({char: f"\0{char}\0" for char in " \t\n\x1b\"'()[]{}<>,;=|@#/\\"})
 NO_DIGITS = str.maketrans("", "", "0123456789")
 DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)
+MASKED_CHARS = 10000  # At each end of a text. A host shows no more than that of a failure.
 
 
-def is_volatile(word: str, before: str, after: str) -> bool:
-    """Tell whether a word is a time, duration, rate, address or generated id, given the words around it."""
-    shape = word.translate(DIGITS_AS_ZERO).strip(".:").lower()
-    if "0" not in shape:
+def tells_time_or_place(word: str, shape: str, after: str) -> bool:
+    """Tell whether a word is a time, duration, rate or address. `shape` is the word with each digit as 0."""
+    if shape == "00:00" or "0:00:00" in shape or "00-00-00" in shape:
+        return True
+    if word.lower().startswith("0x") or shape.startswith(("localhost:00000", "000.0.0.0:00000")):
+        return True
+    if shape[0] not in "0~+":
         return False
-    unit, bare = shape.lstrip("0.~+") or after.lower().rstrip(".,;)]"), shape.rpartition("_")[2].replace("-", "")
-    is_time = shape == "00:00" or any(form in shape for form in ("0:00:00", "00-00-00"))
-    is_duration = shape[0] in "0~+" and (unit in TIME_UNITS or not shape.strip("0.hms") and shape[-1] == "s")
-    is_rate = shape[0] == "0" and after.rstrip(".,;)]").endswith("/s")
-    is_address = word.lower().startswith("0x") or shape.startswith(("localhost:00000", "000.0.0.0:00000"))
-    is_id = len(bare) >= (8 if bare.strip("0") else 10) and not bare.strip("0abcdef")
-    return is_time or is_duration or is_rate or is_address or is_id or before.lower().rstrip(":") in ID_LABELS
+    after = after.rstrip(".,;)]")
+    unit = shape.lstrip("0.~+") or after.lower()
+    return unit in TIME_UNITS or after.endswith("/s") or (shape[-1] == "s" and not shape.strip("0.hms"))
 
 
-def mask_line(line: str) -> str:
-    """Replace by # what differs between two runs of one failure. Counts and percentages stay."""
-    pieces = line.rstrip("\r").rpartition("\r")[2].translate(BREAKS).split("\0")  # A progress bar's last state.
-    before, in_temp = "", False
+def is_an_id(shape: str, before: str) -> bool:
+    """Tell whether a word is a generated id, a hash or a seed."""
+    bare = shape.rpartition("_")[2].replace("-", "")
+    shortest = 8 if bare.strip("0") else 10  # A number must be longer, or it could be a count.
+    label = before.lower().rstrip(":")
+    return (len(bare) >= shortest and not bare.strip("0abcdef")) or label in ID_LABELS or label.endswith("seed")
+
+
+def mask_line(line: str) -> tuple[str, str]:
+    """Return a line under each of the two maskings. Counts and percentages stay."""
+    line = line.rstrip("\r").rpartition("\r")[2]  # A progress bar's last state.
+    if line.translate(NO_DIGITS) == line and "tmp" not in line and "Temp" not in line and "folders" not in line:
+        return line, line
+    pieces = line.translate(BREAKS).split("\0")
+    ids = []
+    before = ""
+    is_in_temp = False
     for index, word in enumerate(pieces):
-        if len(word) > 1 or word.isdigit():
+        if len(word) < 2 and not word.isdigit():
+            continue
+        shape = word.translate(DIGITS_AS_ZERO).strip(".:").lower()
+        if is_in_temp and (word.startswith(TEMPORARY_NAMES) or word[-6:].isdigit()):
+            pieces[index] = MASKED
+        elif "0" in shape:
             after = "".join(pieces[index + 1 : index + 6]).split() or [""]
-            temporary = in_temp and (word.startswith(TEMPORARY_NAMES) or word[-6:].isdigit())
-            milliseconds = len(word) == 3 and pieces[index - 2 : index] == [MASKED, ","]
-            if temporary or milliseconds or is_volatile(word, before, after[0]):
+            is_milliseconds = len(word) == 3 and pieces[index - 2 : index] == [MASKED, ","]
+            if is_milliseconds or tells_time_or_place(word, shape, after[0]):
                 pieces[index] = MASKED
-            before, in_temp = word, in_temp or word in ("tmp", "Temp", "folders")
-    return "".join(pieces)
+            elif is_an_id(shape, before):
+                ids.append(index)
+        before = word
+        is_in_temp = is_in_temp or word in ("tmp", "Temp", "folders")
+    without_clock = "".join(pieces)
+    for index in ids:
+        pieces[index] = MASKED
+    return without_clock, "".join(pieces)
+
+
+def masks(text: str) -> tuple[str, str]:
+    """Return a text without its times, durations, rates, addresses and temporary names; then also without its ids."""
+    if len(text) > 2 * MASKED_CHARS:
+        starts = masks(text[:MASKED_CHARS])
+        ends = masks(text[-MASKED_CHARS:])
+        middle = text[MASKED_CHARS:-MASKED_CHARS]
+        return starts[0] + middle + ends[0], starts[1] + middle + ends[1]
+    without_clock, without_ids = zip(*map(mask_line, text.split("\n")))
+    return "\n".join(without_clock), "\n".join(without_ids)
 
 
 def mask(text: str) -> str:
-    """Mask a failure. A host shows about 10,000 characters of one; past twice that, the middle stays as it is."""
-    if len(text) > 20000:
-        return mask(text[:10000]) + text[10000:-10000] + mask(text[-10000:])
-    return "\n".join(map(mask_line, text.split("\n")))
+    """Replace by # all that differs between two runs of one failure."""
+    return masks(text)[1]
+
+
+# ---- What a result says
+
+# Most telling first. Lines with these, in any case, are the ones that a message quotes and a preview keeps.
+ERROR_MARKS = ("error:", "fatal", "panic", "exception", "failed", "error", "fail", "not found", "no such", "denied")
+GOOD_NEWS = ("passed\n", "passed [", " ok\n", " 0 error", " 0 fail", " no error")
+PASSING_TROUBLE = phrase_list("""
+    connection refused, econnrefused, connection reset, econnreset, failed to connect, couldn t connect,
+    cannot connect, could not connect, unable to connect, could not resolve, unreachable, timed out, etimedout,
+    try again, temporary, temporarily, unavailable, rate limit, rate limited, too many requests, bad gateway,
+    is locked, index lock, get lock, in use, busy, 429, 502, 503, 504
+""")
+PENDING = phrase_list("""
+    pending, queued, in progress, in-progress, still running, is running, status running, state running, not ready,
+    not yet, waiting, starting, processing, containercreating
+""")
+
+
+def stands_as_word(line: str, at: int, mark: str) -> bool:
+    """Tell whether a mark reports an error, as in "KeyError" but not in "-Werror", "errors.c" or "0 failed"."""
+    if not mark.isascii():
+        return True
+    before = line[at - 1 : at] if at else ""
+    after = line[at + len(mark) :][:1]
+    if before in ("_", "/") or after in ("_", "/") or (before.isalpha() and line[at].islower()):
+        return False
+    if mark.endswith(":"):
+        return True
+    is_counted = after == "s" and line[:at].rstrip()[-1:].isdigit()
+    padded = f" {line.lower()}\n"
+    return (is_counted or not after.isalpha()) and not any(news in padded for news in GOOD_NEWS)
+
+
+def reports_error(line: str) -> bool:
+    """Tell whether a line reports an error."""
+    lowered = line.lower()
+    if len(lowered) != len(line):
+        line = lowered  # A few letters grow when lowered, which would shift every place after them.
+    return any(mark in lowered and stands_as_word(line, lowered.find(mark), mark) for mark in ERROR_MARKS)
 
 
 def error_lines(text: str) -> list[str]:
-    """Return the last two lines that report an error, of the most telling kind that the text has."""
-    end = text[-20000:]
+    """Return the last two lines that speak of an error, of the most telling kind that the text has."""
+    end = text[-2 * MASKED_CHARS :]
     lowered = end.lower()
     for mark in ERROR_MARKS:
         if mark in lowered:
-            return [line.strip()[:140] for line in end.splitlines() if mark in line.lower()][-2:]
+            return [line.strip() for line in end.splitlines() if mark in line.lower()][-2:]
     return []
+
+
+def mentions(text: str, phrases: Sequence[str]) -> bool:
+    """Tell whether a text has one of some phrases."""
+    words = f" {' '.join(words_of(text))} "
+    return any(phrase in words for phrase in phrases)
 
 
 # ---- Steps
@@ -759,23 +1060,7 @@ INPUT_CHARS = 400
 EXCERPT_CHARS = 800
 ACKNOWLEDGEMENT_CHARS = 200
 GESTURE_CHARS = 800  # Tools that drive a browser or a desktop wrap their "ok" in the page's title and address.
-
-
-def seal(fingerprint: str) -> str:
-    """Mark a cut, so that shortened texts are equal only where the whole ones were. Letters survive masking."""
-    return f"[…{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
-
-
-def shorten(value: Any) -> Any:
-    """Return a bounded copy of a value from a call's input, to quote and to keep. Fingerprints use the original."""
-    text = value if isinstance(value, str) else dumps(value, sort=True)
-    return value if len(text) <= INPUT_CHARS else f"{text[: INPUT_CHARS - 120]} {seal(digest(text))} {text[-80:]}"
-
-
-def shorten_input(arguments: Json) -> Json:
-    """Return a bounded copy of a call's input."""
-    kept = {key[:40]: shorten(value) for key, value in list(arguments.items())[:12]}
-    return kept if len(kept) == len(arguments) else {"input": shorten(arguments)}
+CONCEALED_CHARS = 3000  # How far from each end of a text secrets are looked for. Far less than that is kept.
 
 
 class Step(Record):
@@ -784,6 +1069,7 @@ class Step(Record):
     mark: Mark | None = None
     time = 0.0
 
+    # The call
     id = ""
     number = 0  # Its place among the agent's calls.
     message = 0  # The place of its message among the agent's messages.
@@ -791,102 +1077,128 @@ class Step(Record):
     tool = ""
     role: Role = "other"
     effect: Effect = "act"
-    input: Json  # Shortened.
-    command = ""
+    input: Json  # Shortened, and with its secrets masked.
     label = ""
+    program = ""
     cwd = ""
     path = ""
     waits = False
     is_gesture = False
+    writes_a_file = False
+    depends_on_outside = False
+    overrules = False
+    is_excluded = False
+    is_amid_other_work = False  # A background task was running, or another hook had sent the agent back.
 
+    # Its result
     status: Status = "running"
     result_print = ""
+    strict_print = ""  # For a failure: the same, with its ids, hashes and seeds left in.
     error_print = ""  # It holds over differing attempts, and is empty if the call did not fail.
     excerpt = ""
     key_line = ""
     size = 0
     shown_chars = 0
     has_image = False
+    is_acknowledgement = False  # An action succeeded, and said next to nothing about its effect.
+    says_pending = False
+    says_passing = False  # A failure that calls itself temporary.
     is_silent = False
     is_fresh = False  # The history holds no other attempt at this call with this result.
-
+    found_change = False  # A repeated read found something new.
+    showed_nothing_new = False
     file_stamp = ""
     lines: tuple[int, int] | None = None
-    found_file_changed = False  # A read whose file has changed since this agent last saw it.
-    streak = 0  # How many unchanged attempts came before it, and
-    since = 0.0  # when they began.
-    stopped_by: Guard | None = None
-    invites_retry = False  # overloop's message said to ask again.
-    refund_chars = 0
-    was_invited = False
 
+    # The unchanged attempts that led up to it. They go on from step to step, to outlast the bounded history.
+    streak = 0
+    streak_messages = 0
+    streak_time = 0.0
+    streak_call = 0
+
+    # What overloop did, and which events have come
+    stopped_by: Guard | None = None
+    was_noted = False  # Its output was replaced by a note.
+    was_invited = False
     has_started = False
     has_finished = False
     was_delivered = False
 
     def describe(self) -> str:
-        """Name the call for a message."""
+        """Name the call for the model."""
         return f"{one_line(self.tool, 60)} `{self.label}`"
+
+    def subject(self) -> str:
+        """Name the call for the person."""
+        if self.role != "shell":
+            return f"{one_line(self.tool, 60)} {self.label}"
+        if self.label.startswith("cd ") and " && " in self.label:
+            return self.label.partition(" && ")[2]
+        return self.label
+
+    def trace(self) -> tuple[str, str]:
+        """Return what is equal for two steps when the same call went the same way."""
+        return self.call_print, self.result_print
 
     def never_ran(self) -> bool:
         """Tell whether someone kept a valid call from running."""
-        return self.status in ("refused", "declined", "blocked")
+        return self.status in ("refused", "declined", "cancelled", "blocked")
 
     def was_rejected(self) -> bool:
         """Tell whether the call was turned down as it stood, and so did nothing. An edit is all or nothing."""
         return self.status == "rejected" or (self.status == "failed" and self.effect == "edit")
 
     def may_have_changed_something(self) -> bool:
-        """Tell whether the step may have changed something, or found a file changed. It counts from its start."""
-        if self.mark or self.found_file_changed:
+        """Tell whether the step may have changed something, or found something changed. It counts from its start."""
+        if self.mark or self.found_change:
             return True
-        return self.effect in ("act", "edit") and not self.was_rejected()
-
-    def is_acknowledgement(self) -> bool:
-        """Tell whether an action succeeded while saying next to nothing about its effect."""
-        if self.status != "ok" or self.effect not in ("act", "edit") or self.has_image:
-            return False
-        return self.size <= (GESTURE_CHARS if self.is_gesture else ACKNOWLEDGEMENT_CHARS)
+        return self.effect in ("act", "edit") and self.status != "blocked" and not self.was_rejected()
 
     def is_progress_for(self, later: Step) -> bool:
         """Tell whether this step may have changed what a later call gives."""
         if later.effect == "noop" and self.mark == "change":
             return False  # Others' work cannot change what `true` does, and is what it usually waits for.
-        if self.call_print == later.call_print:
-            return False
-        return self.may_have_changed_something() or (later.waits and self.is_fresh)
+        return self.call_print != later.call_print and self.may_have_changed_something()
 
 
-def step_of(call: Call) -> Step:
+def seal(fingerprint: str) -> str:
+    """Mark a cut, so that shortened texts are equal only where the whole ones were. Letters survive masking."""
+    return f"[…{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
+
+
+def ends_of(text: str, first: int, last: int, world: World) -> tuple[str, str]:
+    """Return the start and the end of a text. Secrets are masked first, since a cut one cannot be recognised."""
+    return world.conceal(text[:CONCEALED_CHARS])[:first], world.conceal(text[-CONCEALED_CHARS:])[-last:]
+
+
+def shorten(value: Any, world: World, name: str = "") -> Any:
+    """Return a bounded copy of a value, to quote and to keep. Fingerprints use the original."""
+    text = value if isinstance(value, str) else dumps(value, sort=True)
+    concealed = world.conceal(text[:CONCEALED_CHARS], name)
+    if len(concealed) <= INPUT_CHARS and len(text) <= CONCEALED_CHARS:
+        return value if concealed == text else concealed
+    end = world.conceal(text[-CONCEALED_CHARS:], name)[-80:]
+    return f"{concealed[: INPUT_CHARS - 120]} {seal(digest(text))} {end}"
+
+
+def step_of(call: Call, world: World) -> Step:
     """Return what the history keeps of a call."""
     step = Step()
     step.call_print = call.fingerprint()
     step.tool = call.tool
     step.role = call.role
     step.effect = call.effect
-    step.input = shorten_input(call.input)
-    step.command = shorten(call.command)
-    step.label = one_line(call.target or dumps(step.input), 120)
-    step.cwd = shorten(call.cwd)
-    step.path = shorten(call.path)
-    step.waits = call.waits
-    step.is_gesture = call.is_gesture
+    step.input = {key[:40]: shorten(value, world, key) for key, value in list(call.input.items())[:12]}
+    if len(step.input) < len(call.input):
+        step.input = {"input": shorten(call.input, world)}
+    step.label = one_line(world.conceal(call.target[:CONCEALED_CHARS]) or dumps(step.input), 120)
+    step.program = call.program[:40]
+    step.cwd = shorten(call.cwd, world)
+    step.path = shorten(call.path, world)
+    for fact in ("waits", "is_gesture", "writes_a_file", "depends_on_outside", "overrules"):
+        if getattr(call, fact):
+            setattr(step, fact, True)
     return step
-
-
-def error_print_of(step: Step) -> str:
-    """Return a fingerprint of a step's failure that holds over differing attempts, or nothing if it did not fail."""
-    if step.was_rejected():
-        return digest(f"{step.tool} {step.path or step.excerpt}")
-    # A pipe into `tail` hides the exit code, but not a traceback.
-    crashed = step.effect == "act" and "Traceback (most recent call last)" in step.excerpt
-    if step.status != "failed" and not crashed:
-        return ""
-    if step.is_silent:
-        return step.call_print
-    # The last lines tell where it failed, and one error in ever new places is progress.
-    ending = step.excerpt.strip().rpartition("\n…\n")[2].splitlines()[-4:]
-    return digest(without_line_numbers(mask("\n".join([*error_lines(step.excerpt), *ending]))))
 
 
 def without_line_numbers(text: str) -> str:
@@ -899,47 +1211,100 @@ def without_line_numbers(text: str) -> str:
     return " ".join(kept)
 
 
+def gist_of(excerpt: str) -> str:
+    """Return a failure's error lines and its last lines, which tell where it failed."""
+    ending = excerpt.strip().rpartition("\n…\n")[2].splitlines()[-4:]
+    return "\n".join([*(line[:140] for line in error_lines(excerpt)), *ending])
+
+
+def error_print_of(step: Step) -> str:
+    """Return a fingerprint of a step's failure that holds over differing attempts, or nothing if it did not fail."""
+    if step.was_rejected() or step.status == "refused":
+        return digest(f"{step.tool} {step.path or step.excerpt}")
+    # A pipe into `tail` hides the exit code, but not a traceback.
+    crashed = step.effect == "act" and "Traceback (most recent call last)" in step.excerpt
+    if step.status != "failed" and not crashed:
+        return ""
+    if step.is_silent:
+        return step.call_print
+    return digest(step.path + without_line_numbers(mask(gist_of(step.excerpt))))
+
+
 def key_line_of(step: Step) -> str:
     """Return the line of a result that says the most."""
-    text = step.excerpt.strip()
-    lines = text.splitlines()[:1] if step.was_rejected() else error_lines(text) or text.splitlines()
+    lines = step.excerpt.strip().splitlines()
+    if step.was_rejected() or step.never_ran():
+        lines = lines[:1]
+    else:
+        lines = error_lines(step.excerpt) or lines
     return one_line(lines[-1], 160) if lines else ""
 
 
-def record_result(step: Step, result: Result) -> None:
-    """Keep fingerprints of a result, and an excerpt that is enough to replay it."""
-    failed = result.status in ("failed", "rejected")
-    text = result.text + result.aside
-    compared = mask(text) if failed else text
+def excerpt_of(text: str, step: Step, world: World) -> str:
+    """Return enough of a long result to quote it, and to replay it to the same verdict."""
+    start, end = ends_of(text, 160, 300, world)
+    errors = [world.conceal(line[:CONCEALED_CHARS])[:140] for line in error_lines(text)]
+    ids = f" {step.strict_print}" if step.strict_print else ""  # Masking hides it, as it hid what it stands for.
+    return "\n".join([start, seal(step.result_print) + ids, *errors, "…", end])
+
+
+def read_tone(step: Step, result: Result) -> None:
+    """Note whether a result is a bare acknowledgement, or says that work is pending. One with an error is neither."""
+    is_short = step.size <= (GESTURE_CHARS if step.is_gesture else ACKNOWLEDGEMENT_CHARS)
+    may_acknowledge = is_short and step.status == "ok" and step.effect != "read"
+    is_file_content = step.effect == "read" and step.role != "remote" and step.size > EXCERPT_CHARS
+    may_be_pending = step.role not in ("search", "edit") and not is_file_content and mentions(step.excerpt, PENDING)
+    if not may_acknowledge and not may_be_pending:
+        return
+    if step.effect == "edit" or not any(map(reports_error, step.excerpt.splitlines())):
+        step.is_acknowledgement = may_acknowledge and not result.has_image and not result.timed_out
+        step.says_pending = may_be_pending
+
+
+def record_result(step: Step, result: Result, world: World) -> None:
+    """Keep fingerprints of a result, an excerpt, and what it says of itself."""
+    text = compared = result.text + result.aside
     step.status = result.status
-    step.result_print = digest(compared)
     step.size = len(text)
     step.has_image = result.has_image
     step.is_silent = result.is_silent
-    step.excerpt = text
-    if step.size > EXCERPT_CHARS:
-        step.excerpt = "\n".join(
-            [compared[:160], seal(step.result_print), *error_lines(compared), "…", compared[-300:]]
-        )
+    if result.status != "ok":
+        without_clock, compared = masks(text)
+        step.strict_print = digest(without_clock)
+    step.result_print = digest(compared)
     if result.saved_path and result.survey:  # The event holds only the start, and two outputs may differ after it.
         step.result_print = result.survey.fingerprint
-        step.excerpt = f"{step.excerpt[:700]}\n{seal(step.result_print)}"
-    step.error_print = error_print_of(step)
-    if step.error_print:
+    is_short = step.size <= EXCERPT_CHARS and not result.saved_path
+    step.excerpt = world.conceal(text) if is_short else excerpt_of(compared, step, world)
+    if error_print := error_print_of(step):
+        step.error_print = error_print
         step.key_line = key_line_of(step)
+        step.says_passing = not step.was_rejected() and mentions(gist_of(step.excerpt), PASSING_TROUBLE)
+    if step.effect != "noop":
+        read_tone(step, result)
 
 
 def calls_since(steps: list[Step], ends: Callable[[Step], bool]) -> list[Step]:
-    """Return the calls that ran, or were rejected, after the last step for which `ends` holds."""
+    """Return the calls after the last step for which `ends` holds, less those that overloop blocked."""
     calls = []
     for step in reversed(steps):
         if step.status == "blocked":
             continue
         if ends(step):
             break
-        if not step.mark and not step.never_ran():
+        if not step.mark:
             calls.append(step)
     return calls[::-1]
+
+
+def those_that_ran(steps: list[Step]) -> list[Step]:
+    """Leave out the calls that someone kept from running. They are no evidence of what a call gives."""
+    return [step for step in steps if not step.never_ran()]
+
+
+def attempts_at(step: Step, steps: list[Step]) -> list[Step]:
+    """Return the steps that made the same call."""
+    return [other for other in steps if other.call_print == step.call_print]
 
 
 def messages(steps: list[Step]) -> int:
@@ -947,13 +1312,123 @@ def messages(steps: list[Step]) -> int:
     return len({step.message for step in steps})
 
 
-# ---- The loop guard: exact evidence, which blocks
+# ---- The loop guard: equal laps
 
-LONGEST_CYCLE = 8
-VARIANTS = 4  # Model messages that must have got one result before a cycle of no fixed order counts.
-PATIENT_WARN, PATIENT_BLOCK = 10, 20  # Unchanged results that waiting, or a bare acknowledgement, is allowed.
-PAUSE = 20  # Seconds from one call to the next that show the agent, or the command, to be waiting.
-EDITORS = {"sed", "perl", "patch", "cp", "git apply"}
+VARIANTS = 4  # Model messages that must have met one failure before variants in no fixed order count.
+
+
+class Repetition:
+    """The earlier attempts that a call repeats. `span` has all calls from the first of the latest two on."""
+
+    def __init__(self, rule: Literal["repeat", "cycle"], attempts: list[Step], span: list[Step]) -> None:
+        self.rule = rule
+        self.attempts = attempts
+        self.span = span
+        self.is_spread_out = False  # Its attempts lie further apart than the window in which they are counted.
+        self.count = len(attempts)
+        self.messages = messages(attempts)
+        self.first_time = attempts[0].time
+        self.first_call = attempts[0].number
+
+    def continue_streak(self) -> None:
+        """Add the attempts before these two, which the second of them has counted."""
+        last = self.attempts[-1]
+        if last.streak > 1:
+            self.count += last.streak - 1
+            self.messages += last.streak_messages - 1
+            self.first_time = last.streak_time
+            self.first_call = last.streak_call
+
+
+def comparable_calls(steps: list[Step], step: Step, trusts_unreported: bool) -> list[Step]:
+    """Return the calls since the last step that no earlier lap can be equal to."""
+
+    def is_unique(earlier: Step) -> bool:
+        if earlier.call_print == step.call_print:
+            # A host that has now let the call get this far no longer has the objection for which it rejected it.
+            return earlier.status == "rejected" or (earlier.status == "running" and not trusts_unreported)
+        has_no_result = earlier.status == "running" or earlier.never_ran()
+        return earlier.is_progress_for(step) and (has_no_result or earlier.found_change)
+
+    return those_that_ran(calls_since(steps, is_unique))
+
+
+def changes_in(lap: list[Step]) -> list[tuple[str, str]]:
+    """Return what a lap did after its first call. One that only looked did nothing."""
+    return [step.trace() for step in lap[1:] if step.may_have_changed_something()]
+
+
+def equal_laps(config: Config, calls: list[Step], step: Step) -> Repetition | None:
+    """Cut the calls at this one's attempts, and see whether the last two laps went the same way."""
+    cuts = [index for index, earlier in enumerate(calls) if earlier.call_print == step.call_print][-2:]
+    if not cuts:
+        return None
+    last = calls[cuts[-1] :]
+    if len(last) > config.loop_window or last[0].file_stamp != step.file_stamp:
+        return None
+    former = calls[cuts[0] : cuts[-1]]
+    if former and len(former) <= config.loop_window and changes_in(former) == changes_in(last):
+        attempts = [former[0], last[0]]
+        results = {attempt.result_print for attempt in attempts if attempt.status != "running"}
+        if len(results) <= 1 and former[0].file_stamp == step.file_stamp:
+            found = Repetition("cycle" if changes_in(last) else "repeat", attempts, former + last)
+            found.is_spread_out = len(found.span) > config.loop_window
+            found.continue_streak()
+            return found
+    return None if changes_in(last) else Repetition("repeat", last[:1], last)
+
+
+def failing_variants(config: Config, calls: list[Step], step: Step) -> Repetition | None:
+    """Find a cycle of no fixed order: among variants of an action that all met one telling failure."""
+    calls = calls[-config.loop_window :]
+    last = [step, *attempts_at(step, calls)][-1]
+    if step.effect != "act" or last.status != "failed" or last.is_silent:
+        return None
+
+    def is_variant(earlier: Step) -> bool:
+        return earlier.tool == step.tool and earlier.result_print == last.result_print
+
+    span = calls_since(calls, lambda earlier: earlier.may_have_changed_something() and not is_variant(earlier))
+    attempts = attempts_at(step, span)
+    if len(attempts) < 2 or messages(list(filter(is_variant, span))) < VARIANTS:
+        return None
+    return Repetition("cycle", attempts, span[span.index(attempts[0]) :])
+
+
+def repetition_in(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition | None:
+    """Find what a call repeats in these steps."""
+    calls = comparable_calls(steps, step, trusts_unreported)
+    found = equal_laps(config, calls, step)
+    return found if found and found.count > 1 else failing_variants(config, calls, step) or found
+
+
+def find_repetition(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition | None:
+    """Find what a call repeats. Once it is blocked, the evidence stands until the agent does something new."""
+    attempts = attempts_at(step, steps)
+    if not attempts:
+        return None
+    first_block = None
+    while attempts and attempts[-1].status == "blocked":
+        first_block = attempts.pop()
+    if first_block:
+        since = steps[steps.index(first_block) :]
+        if found := repetition_in(config, steps[: -len(since)], step, trusts_unreported):
+            known = {earlier.trace() for earlier in found.span}
+            if all(later.trace() in known for later in since if later.is_progress_for(step)):
+                found.span = found.span + those_that_ran(calls_since(since, lambda later: False))
+                return found
+    return repetition_in(config, steps, step, trusts_unreported)
+
+
+# ---- The loop guard: how sure it is
+
+if TYPE_CHECKING:
+    Tier = Literal["sure", "doubtful", "patient"]
+
+PATIENT_WARN = 10  # Model messages.
+PATIENT_BLOCK = 20
+LONGEST_WAIT = HOUR
+PAUSE = 20  # Seconds between two attempts in which the world may well have moved on.
 
 ADVICE = {
     "failed": "Change the code, the input or the approach first; after a change this call runs again. "
@@ -964,206 +1439,217 @@ ADVICE = {
     "cycle": "Another lap will end the same way. Try a change that you have not tried yet, or tell the user.",
     "error": "These attempts are not reaching its cause. Find out why it happens, or tell the user what is missing.",
     "rejected": "Look at the error and the file again, and send a different, complete call.",
+    "refused": "It will be refused again. Do the work another way, or tell the user what you need.",
 }
 
 
-class Repetition:
-    """The earlier attempts that a call repeats, and all calls from the first of them on."""
-
-    streak = 0
-    since = 0.0
-
-    def __init__(self, rule: Literal["repeat", "cycle"], attempts: list[Step], span: list[Step]) -> None:
-        self.rule = rule
-        self.attempts = attempts
-        self.span = span
+def witnesses(found: Repetition) -> list[Step]:
+    """Return the calls whose results make the case. Edits that undo each other are judged by what they lead to."""
+    if found.rule == "repeat":
+        return found.attempts
+    involved = [step for step in found.span if step in found.attempts or step.may_have_changed_something()]
+    return [step for step in involved if step.effect != "edit"]
 
 
-def repeated(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition:
-    """Find this call's earlier attempts with one result and no progress since."""
-    calls = calls_since(steps, lambda earlier: earlier.is_progress_for(step))
-    attempts: list[Step] = []
-    start = len(calls)
-    results = set()
-    for index in reversed(range(len(calls))):
-        earlier = calls[index]
-        if earlier.call_print != step.call_print:
-            continue
-        if earlier.status == "rejected":
-            break  # The host has let this attempt get further, so what it objected to is mended.
-        if earlier.status != "running":
-            results.add(earlier.result_print)
-        elif not trusts_unreported:
-            break
-        watched = earlier.is_acknowledgement() and any(call.is_fresh for call in calls[index + 1 : start])
-        if len(results) > 1 or watched or earlier.file_stamp != step.file_stamp:
-            break
-        if start - index > config.loop_window:
-            break
-        attempts.insert(0, earlier)
-        start = index
-    return Repetition("repeat", attempts, calls[start:])
+def is_slow(found: Repetition, step: Step) -> bool:
+    """Tell whether the attempts are far apart in time."""
+    attempts = [*found.attempts, step]
+    return any(later.time - earlier.time >= PAUSE for earlier, later in zip(attempts, attempts[1:]))
 
 
-def breaks_cycle(step: Step) -> bool:
-    """Tell whether a step is a mark, or a call that someone else refused."""
-    return step.mark is not None or step.never_ran()
+def is_a_wait(found: Repetition, step: Step) -> bool:
+    """Tell whether the call sleeps or polls, has sleeps between its attempts, or is a paced look at pending work."""
+    if step.waits or any(other.waits and (other.role == "shell" or other.effect == "act") for other in found.span):
+        return True
+    return found.attempts[-1].says_pending and is_slow(found, step)
 
 
-def cycled(config: Config, steps: list[Step], step: Step) -> Repetition | None:
-    """Find the equal laps that this call would continue."""
-    calls = calls_since(steps, breaks_cycle)
-    laps = max(2, config.loop_threshold - 1)
-    for period in range(2, min(LONGEST_CYCLE, len(calls) // laps) + 1):
-        span = calls[-period * laps :]
-        trail = [(earlier.call_print, earlier.result_print) for earlier in span]
-        if (
-            span[0].call_print == step.call_print
-            and span[0].status != "rejected"
-            and span[-period].file_stamp == step.file_stamp
-            and trail[period:] == trail[:-period]
-            and all(earlier.status != "running" for earlier in span)
-            and len(set(trail)) > 1
-        ):
-            return Repetition("cycle", span[::period], span)
-    return None
+def may_yet_differ(step: Step) -> bool:
+    """Tell whether two equal results of this call leave the third in doubt."""
+    if step.status == "ok" and step.effect == "act":
+        return True
+    return step.depends_on_outside or step.has_image or step.says_passing or step.overrules or step.is_amid_other_work
 
 
-def circled(config: Config, steps: list[Step], step: Step) -> Repetition | None:
-    """Find a cycle of no fixed order: among variants that all gave one telling result."""
-    calls = calls_since(steps, breaks_cycle)[-config.loop_window :]
-    last = next((earlier for earlier in reversed(calls) if earlier.call_print == step.call_print), step)
-    if step.effect != "act" or last.status == "running" or last.is_acknowledgement() or last.is_silent:
-        return None
-
-    def is_variant(earlier: Step) -> bool:
-        return earlier.tool == step.tool and earlier.result_print == last.result_print
-
-    span = calls_since(calls, lambda earlier: earlier.may_have_changed_something() and not is_variant(earlier))
-    attempts = [earlier for earlier in span if earlier.call_print == step.call_print]
-    if len(attempts) < max(2, config.loop_threshold - 1) or messages(list(filter(is_variant, span))) < VARIANTS:
-        return None
-    return Repetition("cycle", attempts, span)
+def tier_of(found: Repetition, step: Step) -> Tier:
+    """Say how far equal results predict the next one. Where several tiers fit, the most patient holds."""
+    results = witnesses(found)
+    if is_a_wait(found, step) or any(result.is_acknowledgement or result.says_pending for result in results):
+        return "patient"
+    if found.rule == "repeat" and found.is_spread_out:
+        return "patient"
+    if not results or any(map(may_yet_differ, results)) or is_slow(found, step):
+        return "doubtful"
+    if step.overrules or step.is_amid_other_work:
+        return "doubtful"
+    failures = {attempt.strict_print for attempt in found.attempts if attempt.status != "running"}
+    return "doubtful" if len(failures) > 1 else "sure"
 
 
-def waited(span: list[Step]) -> bool:
-    """Tell whether the last of these calls waits itself, or is spaced out by sleeps or in time."""
-    slept = any(step.waits and (step.role == "shell" or step.effect != "read") for step in span)
-    return span[-1].waits or slept or any(b.time - a.time >= PAUSE for a, b in zip(span, span[1:]))
+def is_watched(found: Repetition) -> bool:
+    """Tell whether another call has given something new since the last attempt, which may be that attempt's doing."""
+    return any(other.is_fresh for other in found.span[found.span.index(found.attempts[-1]) + 1 :])
 
 
-def find_repetition(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition:
-    """Find what a call repeats. `streak` and `since` go on from step to step, to outlast the bounded history."""
-    found = repeated(config, steps, step, trusts_unreported)
-    for find in (cycled, circled):
-        if len(found.attempts) < config.loop_threshold - 1:
-            found = find(config, steps, step) or found
-    found.streak = len(found.attempts)
-    found.since = (found.attempts or [step])[0].time
-    if found.streak > 1:
-        found.streak = max(found.streak, found.attempts[-1].streak + 1)
-        found.since = found.attempts[-1].since or found.since
-    return found
+def deserves_block(config: Config, found: Repetition, step: Step, tier: Tier) -> bool:
+    """Tell whether the call is to be blocked before it runs."""
+    attempt = found.count + 1
+    if tier == "sure":
+        return attempt >= config.loop_threshold
+    if tier == "doubtful":
+        return attempt >= 2 * config.loop_threshold and found.messages > 1
+    may_yet_end = is_a_wait(found, step) and step.time - found.first_time < LONGEST_WAIT
+    return found.messages >= max(PATIENT_BLOCK, 2 * config.loop_threshold) and not may_yet_end
 
 
-def proves_nothing(lap: list[Step]) -> bool:
-    """Tell whether calls rest on an acknowledgement. Shell edits that undo each other count as the edits they are."""
-    quiet = {step.call_print: split_shell(step.command) for step in lap if step.is_acknowledgement()}
-    edits = [any(words[0] == ">" or program(words) in EDITORS for words in commands) for commands in quiet.values()]
-    return bool(quiet) and not (len(edits) > 1 and all(edits) and any(step.status == "failed" for step in lap))
-
-
-def loop_action(config: Config, step: Step, found: Repetition) -> Action | None:
-    """Say what is to be done about a call with that evidence against it."""
-    needed = config.loop_threshold - 1
-    if found.streak < needed:
-        return None
-    waiting = waited([*found.span, step])
-    lap = found.attempts if found.rule == "repeat" else [earlier for earlier in found.span if earlier.effect != "edit"]
-    if not waiting and not proves_nothing(lap):
-        window = found.span[-max(config.loop_window, needed) :]
-        recent = [earlier for earlier in window if earlier.call_print == step.call_print]
-        return "deny" if found.rule == "cycle" or len(recent) >= needed else None
-    may_yet_end = waiting and found.attempts[-1].status != "failed" and step.time - found.since < HOUR
-    if found.streak >= PATIENT_BLOCK and not may_yet_end:
-        return "deny"
-    return "warn" if found.streak >= PATIENT_WARN else None
-
-
-def guard_loop(config: Config, step: Step, found: Repetition) -> Finding | None:
-    """The `repeat` and `cycle` rules, before a call runs."""
-    if not (action := loop_action(config, step, found)):
-        return None
+def deserves_warning(config: Config, found: Repetition, step: Step, tier: Tier) -> bool:
+    """Tell whether a call that has now run, and gave the same result once more, is to be warned about."""
     last = found.attempts[-1]
-    failed = last.status == "failed"
-    times = "once" if found.streak == 1 else f"{found.streak} times"
+    if step.result_print != last.result_print or step.message == last.message:
+        return False
+    if tier == "doubtful":
+        return found.messages + 1 >= config.loop_threshold
+    return tier == "patient" and found.messages >= max(PATIENT_WARN, config.loop_threshold)
+
+
+def advice_for(found: Repetition, step: Step) -> str:
+    """Choose what to tell the model to do instead."""
+    if step.effect == "noop":
+        return ADVICE["noop"]
+    if is_a_wait(found, step):
+        return ADVICE["waits"]
     if found.rule == "cycle":
-        calls = len({earlier.call_print for earlier in found.span})
-        summary = f"starts another lap: the same {calls} calls have gone round {times} with unchanged results."
-        last = next((earlier for earlier in reversed(found.span) if earlier.status == "failed"), last)
+        return ADVICE["cycle"]
+    return ADVICE["failed" if found.attempts[-1].status == "failed" else "ok"]
+
+
+def repetition_finding(found: Repetition, step: Step, action: Action) -> Finding:
+    """Word the `repeat` or the `cycle` rule."""
+    last = found.attempts[-1]
+    count = times(found.count if step.status == "running" else found.count + 1)
+    if found.rule == "cycle":
+        calls = len({other.call_print for other in found.span})
+        fact = f"starts another lap: the same {calls} calls have gone round {count} with unchanged results."
+        brief = f"is in a cycle that went round {count}."
     else:
-        result = {"failed": "failed the same way", "running": "been called"}.get(last.status, "given the same result")
-        summary = f"has already {result} {times}, with nothing changed in between."
+        outcome = {"failed": "failed the same way", "running": "been called"}.get(last.status, "given the same result")
+        fact = f"has already {outcome} {count}, with nothing changed in between."
+        brief = f"has {outcome} {count}."
     if last.status == "failed":
-        summary += f' The error: "{last.key_line}"'
-    situations = {
-        "noop": step.effect == "noop",
-        "waits": waited([*found.span, step]),
-        "cycle": found.rule == "cycle",
-        "failed": failed,
-        "ok": True,
-    }
-    finding = Finding("loop", found.rule, action, f"{step.describe()} {summary}")
-    finding.advice = ADVICE[next(name for name, holds in situations.items() if holds)]
-    finding.first_call = found.span[0].number
-    finding.avoided_chars = found.attempts[-1].shown_chars
+        fact += f' The error: "{last.key_line}"'
+    elif failed := [other for other in found.span if other.status == "failed" and found.rule == "cycle"]:
+        fact += f' In each, {failed[-1].describe()} fails: "{failed[-1].key_line}"'
+    finding = Finding("loop", found.rule, action, f"{step.describe()} {fact}")
+    finding.subject = step.subject()
+    finding.brief = brief
+    finding.advice = advice_for(found, step)
+    finding.first_call = found.first_call
+    finding.avoided_chars = last.shown_chars
     return finding
 
 
-def ignored_blocks(steps: list[Step], step: Step) -> int:
-    """Count the model messages in which this call was blocked since the agent last did something new."""
-    blocked = []
-    for earlier in reversed(steps):
-        if earlier.never_ran():
-            if earlier.call_print == step.call_print and earlier.stopped_by == "loop":
-                blocked.append(earlier)
-        elif earlier.is_progress_for(step) and (earlier.is_fresh or earlier.status == "running"):
-            break
-    return messages([*blocked, step]) - 1
+def guard_repetition(config: Config, host: Host, steps: list[Step], step: Step) -> Finding | None:
+    """The `repeat` and `cycle` rules. They block before a call runs, and warn once its result is in."""
+    # A host that reports whole messages overlaps only calls that change nothing, and those give what their twins give.
+    trusts_unreported = host.reports_messages and (step.role == "shell" or step.effect == "read")
+    found = find_repetition(config, steps, step, trusts_unreported)
+    if not found:
+        return None
+    tier = tier_of(found, step)
+    if tier == "patient" and is_watched(found):
+        return None
+    if step.status != "running":
+        return repetition_finding(found, step, "warn") if deserves_warning(config, found, step, tier) else None
+    step.streak = found.count
+    step.streak_messages = found.messages
+    step.streak_time = found.first_time
+    step.streak_call = found.first_call
+    if not deserves_block(config, found, step, tier):
+        return None
+    finding = repetition_finding(found, step, "deny")
+    if tier == "sure" and step.role == "shell" and step.effect != "noop":
+        finding.advice = f"{finding.advice} {host.overrule_hint}".rstrip()
+    return finding
 
 
-# ---- The loop guard: looser evidence, which warns
+def proves_block_wrong(steps: list[Step], step: Step) -> bool:
+    """Tell whether a call that overruled a block has given another result than the one that overloop predicted."""
+    attempts = attempts_at(step, steps)
+    ran = those_that_ran(attempts)
+    if not step.overrules or not ran or ran[-1].result_print == step.result_print:
+        return False
+    was_blocked = False
+    for attempt in reversed(attempts):
+        if attempt.never_ran():
+            was_blocked = was_blocked or attempt.stopped_by == "loop"
+        elif attempt.result_print != ran[-1].result_print:
+            return False
+        elif was_blocked:
+            return True
+    return False
+
+
+# ---- The loop guard: one failure, over differing attempts
 
 SAME_ERRORS = 4  # Model messages that met one failure,
 SAME_ERROR_WINDOW = 24  # among this many calls.
 REJECTIONS_WARN = 3
 REJECTIONS_HALT = 8  # Identical rejections are exact evidence, which no hook gets the chance to block.
 VARIED_REJECTIONS = 5
-SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
 
 
-def loop_warning(rule: str, summary: str, advice: str, first: Step) -> Finding:
-    """Return a warning whose evidence begins at a step."""
+def loop_warning(rule: str, summary: str, advice: str, evidence: list[Step]) -> Finding:
+    """Return a warning about the last of some steps."""
     finding = Finding("loop", rule, "warn", summary)
     finding.advice = advice
-    finding.first_call = first.number
+    finding.subject = evidence[-1].subject()
+    finding.first_call = evidence[0].number
     return finding
 
 
 def guard_rejections(steps: list[Step]) -> Finding | None:
-    """The `same-error` rule for calls that the host rejects before any hook could block them."""
+    """The `same-error` rule for calls that the host rejects as invalid, or that it or another hook refuses."""
     step = steps[-1]
-    calls = calls_since(steps, lambda earlier: earlier.may_have_changed_something() and earlier.mark != "prompt")
-    rejected = [earlier for earlier in calls if earlier.error_print == step.error_print]
-    identical = [earlier for earlier in rejected if earlier.result_print == step.result_print]
-    if messages(identical) < REJECTIONS_WARN and messages(rejected) < VARIED_REJECTIONS:
+
+    def is_progress(earlier: Step) -> bool:
+        is_news = earlier.is_fresh or earlier.status == "running"
+        return earlier.may_have_changed_something() and is_news
+
+    def is_identical(earlier: Step) -> bool:
+        is_same_request = step.status != "refused" or earlier.call_print == step.call_print
+        return is_same_request and earlier.result_print == step.result_print
+
+    def is_progress_on_invalid_call(earlier: Step) -> bool:
+        return is_progress(earlier) and earlier.mark != "prompt"  # A prompt can lift a refusal, but not mend a call.
+
+    calls = calls_since(steps, is_progress if step.status == "refused" else is_progress_on_invalid_call)
+    turned_down = [earlier for earlier in calls if earlier.error_print == step.error_print]
+    identical = list(filter(is_identical, turned_down))
+    if messages(identical) < REJECTIONS_WARN and messages(turned_down) < VARIED_REJECTIONS:
         return None
-    summary = f'{step.describe()} has been rejected {len(rejected)} times: "{step.key_line}"'
-    finding = loop_warning("same-error", summary, ADVICE["rejected"], rejected[0])
-    unprompted = [earlier for earlier in calls_since(steps, Step.may_have_changed_something) if earlier in identical]
+    verb = "refused" if step.status == "refused" else "rejected"
+    fact = f"has been {verb} {times(len(turned_down))}"
+    finding = loop_warning("same-error", f'{step.describe()} {fact}: "{step.key_line}"', ADVICE[verb], turned_down)
+    finding.brief = f"{fact}."
+    unprompted = [earlier for earlier in calls_since(steps, is_progress) if earlier in identical]
     if messages(unprompted) >= REJECTIONS_HALT:
         finding.action = "halt"
     return finding
+
+
+def since_requested_retry(steps: list[Step]) -> list[Step]:
+    """Drop all before the last time that the person had a failure tried again, with no edit to try out."""
+    was_prompted = False
+    has_edited = False
+    for index in reversed(range(len(steps) - 1)):
+        step = steps[index]
+        if step.error_print == steps[-1].error_print:
+            if was_prompted and not has_edited:
+                return steps[index + 1 :]
+            was_prompted = has_edited = False
+        was_prompted = was_prompted or step.mark == "prompt"
+        has_edited = has_edited or step.effect == "edit"
+    return steps
 
 
 def guard_same_error(steps: list[Step]) -> Finding | None:
@@ -1171,18 +1657,31 @@ def guard_same_error(steps: list[Step]) -> Finding | None:
     step = steps[-1]
     if not step.error_print:
         return None
-    if step.was_rejected():
-        return guard_rejections(steps)
-    calls = calls_since(steps, lambda earlier: earlier.mark == "answer")[-SAME_ERROR_WINDOW:]
-    failing = {earlier.call_print for earlier in calls if earlier.error_print == step.error_print}
-    calls = calls_since(calls, lambda earlier: earlier.call_print in failing and not earlier.error_print)
+    calls = those_that_ran(calls_since(since_requested_retry(steps), lambda earlier: earlier.mark == "answer"))
+    calls = calls[-SAME_ERROR_WINDOW:]
+    failing = [earlier for earlier in calls if earlier.error_print == step.error_print]
+    failing_calls = {earlier.call_print for earlier in failing}
+    failing_programs = {earlier.program for earlier in failing if earlier.program}
+
+    def got_past_it(earlier: Step) -> bool:
+        is_retry = earlier.call_print in failing_calls or earlier.program in failing_programs
+        return is_retry and not earlier.error_print
+
+    calls = calls_since(calls, got_past_it)
     same = [earlier for earlier in calls if earlier.error_print == step.error_print]
-    retried = len(failing) > 1 or any(earlier.is_progress_for(step) for earlier in calls[calls.index(same[0]) :])
-    may_be_polling = step.waits or not retried
+    tried_something = any(earlier.is_progress_for(step) for earlier in calls[calls.index(same[0]) :])
+    may_be_polling = step.waits or step.says_pending or not (tried_something or len(failing_calls) > 1)
     if messages(same) < (PATIENT_WARN if may_be_polling else SAME_ERRORS):
         return None
     summary = f'The same failure has come back {len(same)} times, last from {step.describe()}: "{step.key_line}"'
-    return loop_warning("same-error", summary, ADVICE["error"], same[0])
+    finding = loop_warning("same-error", summary, ADVICE["error"], same)
+    finding.brief = f"met a failure that has come back {len(same)} times."
+    return finding
+
+
+# ---- The loop guard: near-equal calls
+
+SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
 
 
 def word_vector(text: str) -> int:
@@ -1215,23 +1714,19 @@ def similar_span(config: Config, steps: list[Step]) -> list[Step]:
     """Return the recent calls of the last step's tool, if there are enough of them and no new work lies between."""
     last = steps[-1]
     count = config.similarity_steps
-    if last.waits or last.is_acknowledgement():
+    if last.waits or last.says_pending or last.is_acknowledgement:
         count = max(count, PATIENT_WARN)
 
     def is_work(step: Step) -> bool:
         worked = step.may_have_changed_something() and step.tool != last.tool and step.role in ("edit", "shell")
         return worked or step.status == "running"
 
-    calls = calls_since(steps, lambda step: step.mark in ("prompt", "answer", "compact"))
+    calls = those_that_ran(calls_since(steps, lambda step: step.mark in ("prompt", "answer", "compact")))
     recent = calls_since(calls, is_work)[-max(config.loop_window, count + 1) :]
-    span = [step for step in recent if step.tool == last.tool]
-    if len({step.call_print for step in span[-count:]}) == 1:
-        # Equal calls are for `repeat`, or are checks of the work between. Only a file read to no purpose is left.
-        between = recent[recent.index(span[-count:][0]) :]
-        if last.role != "file-read" or not any(step.is_progress_for(last) for step in between):
-            return []
-        count += 1
-    return span[-count:] if len(calls) >= SHORT_RUN and messages(span[-count:]) == count else []
+    span = [step for step in recent if step.tool == last.tool and step.input][-count:]
+    if len({step.call_print for step in span}) == 1:  # Equal calls are for `repeat`, or check the work between.
+        return []
+    return span if len(calls) >= SHORT_RUN and messages(span) == count else []
 
 
 def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, str], float]) -> Finding | None:
@@ -1250,7 +1745,77 @@ def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, st
         if likeness(earlier.excerpt, later.excerpt) < config.similarity_threshold:
             return None
     summary = f"{len(span)} recent calls were nearly the same, and so were their results. The last: {last.describe()}."
-    return loop_warning("similar", summary, ADVICE["noop" if last.effect == "noop" else "waits"], span[0])
+    finding = loop_warning("similar", summary, ADVICE["noop" if last.effect == "noop" else "waits"], span)
+    finding.brief = f"is one of {len(span)} calls that were nearly the same."
+    return finding
+
+
+# ---- The loop guard: no news
+
+NO_NEWS = 9  # Model messages whose calls showed nothing new,
+NO_NEWS_WINDOW = 12  # among this many calls.
+REMEMBERED_LINES = 4000
+CLOCK_SHAPES = ("0s", "0 s", "0ms", "0 ms", "0:00")
+CLOCK_LINES = 20  # Masking is slow, and a run's summary is in its last lines.
+
+
+class SeenLines(Record):
+    """Checksums of the lines that an agent has lately been shown."""
+
+    def __init__(self) -> None:
+        self.checksums: list[int] = []
+
+    def add(self, text: str) -> bool:
+        """Take in a result, and tell whether any line of it is new once its times and its number are left out."""
+        from binascii import crc32
+
+        lines = text[: 100 * REMEMBERED_LINES].split("\n")
+        if text.lstrip()[:1].isdigit():
+            lines = list(map(without_number, lines))
+        for index in range(max(len(lines) - CLOCK_LINES, 0), len(lines)):
+            shape = lines[index].translate(DIGITS_AS_ZERO)
+            if len(shape) < 200 and any(clock in shape for clock in CLOCK_SHAPES):
+                lines[index] = mask(lines[index])
+        stripped = filter(None, map(bytes.strip, encode("\n".join(lines)).split(b"\n")))
+        new = set(map(crc32, stripped)).difference(self.checksums)
+        self.checksums = [*self.checksums, *new][-REMEMBERED_LINES:]
+        return bool(new)
+
+
+def without_number(line: str) -> str:
+    """Drop the line number that a viewer or a search has put before a line."""
+    rest = line.lstrip().lstrip("0123456789")
+    return rest[1:] if rest[:1] in (":", "\t", "→") else line
+
+
+def showed_nothing_new(step: Step, has_new_line: bool, is_first_attempt: bool) -> bool:
+    """Tell whether a call was of no use. Waiting is not, and nor is an action that is merely terse."""
+    if step.effect == "noop":
+        return not step.waits
+    if has_new_line or step.waits or step.says_pending or step.effect == "edit":
+        return False
+    return not step.is_acknowledgement or (step.is_fresh and not is_first_attempt)
+
+
+def guard_no_news(steps: list[Step]) -> Finding | None:
+    """The `no-news` rule: call after call shows only what the agent has seen, and nothing is edited."""
+    if not steps[-1].showed_nothing_new:
+        return None
+
+    def is_fresh_start(step: Step) -> bool:
+        has_edited = step.status == "ok" and (step.effect == "edit" or step.writes_a_file)
+        return has_edited or step.mark in ("prompt", "answer", "compact", "notification")
+
+    calls = those_that_ran(calls_since(steps, is_fresh_start))[-NO_NEWS_WINDOW:]
+    useless = [step for step in calls if step.showed_nothing_new]
+    if messages(useless) < NO_NEWS:
+        return None
+    fact = f"{len(useless)} of the last {len(calls)} calls showed nothing new"
+    advice = ADVICE["noop"] if steps[-1].effect == "noop" else "Act on what you know, or tell the user what is missing."
+    finding = loop_warning("no-news", f"{fact}. The last: {steps[-1].describe()}.", advice, useless)
+    finding.subject = ""
+    finding.brief = f"{fact}."
+    return finding
 
 
 # ---- The loop guard: thrash
@@ -1279,27 +1844,116 @@ def guard_thrash(memory: Thrash, step: Step) -> Finding | None:
         return None
     newest(memory.now, step.path, memory.before.get(step.path, 0) + 1, 40)
     again = [path for path, contexts in memory.now.items() if contexts == THRASH_COMPACTIONS + 1]
-    if step.path not in again or len(again) != min(THRASH_FILES, (len(memory.before) + 1) // 2):
+    if step.path not in again or len(again) != max(THRASH_FILES, len(memory.before) // 2):
         return None
     names = one_line(", ".join(path.replace("\\", "/").rpartition("/")[2] for path in again), 120)
-    summary = f"The agent has read the same files after each of {THRASH_COMPACTIONS} compactions and edited nothing"
-    finding = loop_warning(
-        "thrash", f"{summary}: {names}.", "The task may not fit its context; try splitting it.", step
-    )
+    fact = f"The agent has read the same files after each of {THRASH_COMPACTIONS} compactions and edited nothing"
+    finding = Finding("loop", "thrash", "warn", f"{fact}: {names}.")
+    finding.brief = f"{fact}."
+    finding.next_step = "The task may not fit its context; try splitting it."
+    finding.first_call = step.number
     finding.is_for_person = True
     finding.files = list(memory.before)
     return finding
 
 
+# ---- The loop guard: wake-ups and subagents
+
+IDLE_WAKE_UPS = 10
+HAND_OFFS = 10
+HALTED_HAND_OFFS = 2
+
+
+class WakeUps(Record):
+    """The prompts that the agent has scheduled for itself, and how many wake-ups in a row have led nowhere."""
+
+    idle = 0
+    last_print = ""
+    made_calls = False  # Since the last wake-up,
+    found_news = False  # and whether any was of use.
+
+    def __init__(self) -> None:
+        self.scheduled: dict[str, bool] = {}
+
+    def schedule(self, prompt: str) -> None:
+        """Remember a prompt that will come back with no mark that it is not the person's."""
+        newest(self.scheduled, digest(prompt.strip()), True, 50)
+
+    def was_scheduled(self, prompt: str) -> bool:
+        """Tell whether a prompt is one of those."""
+        return digest(prompt.strip()) in self.scheduled
+
+    def wake(self, text: str) -> str:
+        """Note a wake-up, and return what the person is to be told of it."""
+        was_idle = not self.found_news and (self.made_calls or digest(text) == self.last_print)
+        self.idle = self.idle + 1 if was_idle else 0
+        self.last_print = digest(text)
+        self.made_calls = False
+        self.found_news = False
+        if self.idle != IDLE_WAKE_UPS:
+            return ""
+        return f"overloop: the agent was woken {IDLE_WAKE_UPS} times in a row, and found nothing new. Tell it to stop."
+
+
+class Subagent(Record):
+    """What is known of one subagent."""
+
+    task_print = ""
+    task_name = ""
+    halt_summary = ""  # Why it was halted, for its parent
+    halt_title = ""  # and for the person.
+    is_halt_told = False
+
+    def name(self) -> str:
+        """Name it by its task."""
+        return f'subagent "{self.task_name}"' if self.task_name else "a subagent"
+
+
+class Subagents(Record):
+    """A session's latest subagents, and how often each task has been handed to one in this run."""
+
+    nested = ("by_id",)
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, Subagent] = {}
+        self.hand_offs: dict[str, int] = {}
+
+    def get(self, agent: str) -> Subagent:
+        """Return a subagent's record."""
+        subagent = self.by_id.get(agent[:80]) or Subagent()
+        newest(self.by_id, agent[:80], subagent, 120)
+        return subagent
+
+    def hand_off(self, call: Call, name: str) -> str:
+        """Note that a task is handed to a subagent, and return what the person is to be told of it."""
+        count = self.hand_offs.get(digest(call.task), 0) + 1
+        newest(self.hand_offs, digest(call.task), count, 50)
+        if count != HAND_OFFS:
+            return ""
+        return f'overloop: one task has been handed to {HAND_OFFS} subagents: "{name}". Interrupt if that is not meant.'
+
+
+def guard_halted_task(subagents: Subagents, call: Call, step: Step) -> Finding | None:
+    """The `same-error` rule for a task whose subagents keep being halted, in the background too."""
+    halted = [one for one in subagents.by_id.values() if one.halt_summary and one.task_print == digest(call.task)]
+    if len(halted) < HALTED_HAND_OFFS:
+        return None
+    fact = f"This task's subagents have been stopped {times(len(halted))}."
+    finding = loop_warning("same-error", f"{fact} {halted[-1].halt_summary}", ADVICE["error"], [step])
+    finding.subject = ""
+    finding.brief = fact
+    return finding
+
+
 # ---- The redundant-read guard
 
-CLOSER_LOOK_CHARS = 3000  # Looking again at a small part of a file is ordinary work, and a retry costs a request.
+# A block that makes the agent ask again costs a request, which reads the whole context. So a call is blocked only if
+# the agent can hardly have meant it, or if its result is large beside that context.
+RECENT_CALLS = 5
+CONTEXT_SHARE = 1 / 40
+CLOSER_LOOK_CHARS = 3000  # Looking again at a small part of a file is ordinary work.
 FETCH_CACHE = 15 * MINUTE
 REMEMBERED = 100  # Files, and outputs, for each agent.
-SAME_OUTPUT = (
-    "overloop: this call ran, and its output is identical to the one you got from it earlier, "
-    "so it is not shown again. If you no longer have it, repeat the call for the full text."
-)
 ASK_AGAIN = "If you no longer have it, repeat this call and it will go through."
 
 
@@ -1308,13 +1962,13 @@ class KnownFile(Record):
 
     def __init__(self, stamp: str) -> None:
         self.stamp = stamp
-        self.ranges: list[tuple[int, int]] = []
+        self.reads: list[tuple[int, int, int]] = []  # The first line, the last line, and the call's number.
 
-    def covers(self, first: int, last: int) -> bool:
-        """Tell whether every line from the first to the last was shown."""
+    def covers(self, first: int, last: int, since_call: int = 0) -> bool:
+        """Tell whether every line from the first to the last was shown, by that call or later ones."""
         unseen = first
-        for start, end in sorted(self.ranges):
-            if start <= unseen:
+        for start, end, call in sorted(self.reads):
+            if start <= unseen and call >= since_call:
                 unseen = max(unseen, end + 1)
         return unseen > last
 
@@ -1323,19 +1977,41 @@ class KnownOutput(Record):
     """The last output that an agent got from one call."""
 
     result_print = ""
+    call = 0
     shown_chars = 0  # What the host would have shown, and
     delivered_chars = 0  # what the agent was given.
     time = 0.0
 
 
+class Invitation(Record):
+    """A call that overloop or the host has told the agent to make again, and which must therefore pass."""
+
+    refund_chars = 0  # The saving to take back,
+    at_changes: int | None = None  # unless the run's count of changes has moved on from this.
+
+
 class Shown(Record):
     """The files and outputs that an agent has in its context, as far as a hook can tell."""
 
-    nested = ("files", "outputs")
+    nested = ("files", "outputs", "invitations", "lines")
 
-    def __init__(self) -> None:
+    def __init__(self, lines: SeenLines | None = None) -> None:
         self.files: dict[str, KnownFile] = {}
         self.outputs: dict[str, KnownOutput] = {}
+        self.invitations: dict[str, Invitation] = {}
+        self.lines = lines or SeenLines()
+
+    def invite(self, step: Step) -> Invitation:
+        """Let this call, or the next read of its file, through once."""
+        invitation = Invitation()
+        key = digest(step.path) if step.effect == "edit" else step.call_print
+        newest(self.invitations, key, invitation, 2 * REMEMBERED)
+        return invitation
+
+    def take_invitation(self, step: Step) -> Invitation | None:
+        """Use up the invitation for a call, if there is one."""
+        for_file = self.invitations.pop(digest(step.path), None) if step.role == "file-read" else None
+        return self.invitations.pop(step.call_print, for_file)
 
     def remember_lines(self, call: Call, step: Step, result: Result, world: World) -> None:
         """Remember the lines of a file read, provided that the file held still while it ran."""
@@ -1345,25 +2021,31 @@ class Shown(Record):
         if not known or known.stamp != step.file_stamp:
             known = KnownFile(step.file_stamp)
         first, last = step.lines
-        known.ranges = [*known.ranges[-7:], (first, min(last, first + result.lines_delivered - 1))]
+        known.reads = [*known.reads[-7:], (first, min(last, first + result.lines_delivered - 1), step.number)]
         newest(self.files, digest(call.path), known, REMEMBERED)
 
-    def remember_output(self, step: Step, result: Result) -> None:
+    def remember_output(self, step: Step, result: Result, changes: int) -> None:
         """Remember the output of any other call."""
         known = self.outputs.get(step.call_print) or KnownOutput()
         if not known.result_print or step.time - known.time >= FETCH_CACHE:  # A hit does not renew the host's cache.
             known.time = step.time
         known.result_print = step.result_print
+        known.call = step.number
         known.shown_chars = step.shown_chars
-        if not step.invites_retry:
+        if step.was_noted:
+            invitation = self.invite(step)
+            invitation.refund_chars = known.delivered_chars
+            invitation.at_changes = changes
+        else:
             known.delivered_chars = len(result.text)
         newest(self.outputs, step.call_print, known, REMEMBERED)
 
     def forget(self, call: Call, step: Step) -> None:
-        """Forget what a call that failed has put in doubt."""
+        """Forget what a call that failed has put in doubt. A host that rejects an edit may demand a read first."""
         self.outputs.pop(step.call_print, None)
         if step.effect == "edit":
             self.files.pop(digest(call.path), None)
+            self.invite(step)
 
 
 def dedupes(config: Config, call: Call) -> bool:
@@ -1380,109 +2062,72 @@ def wanted_lines(call: Call, total: int) -> tuple[int, int] | None:
     return (first, last) if first <= last else None
 
 
-def redundant(rule: str, summary: str, chars: int) -> Finding | None:
+def redundant(rule: str, step: Step, summary: str, chars: int) -> Finding | None:
     """Return a block of a call whose result the agent has, unless the block would be the longer of the two."""
     finding = Finding("dedup", rule, "deny", summary)
     finding.advice = ASK_AGAIN
+    finding.subject = step.subject()
+    finding.brief = "repeats what the agent has."
+    finding.next_step = "It goes through if the agent asks again."
     finding.avoided_chars = chars
-    return finding if len(finding.message()) < chars else None
+    return finding if len(finding.message() + finding.line()) < chars else None
 
 
-def guard_read(call: Call, step: Step, view: FileView, shown: Shown) -> Finding | None:
+def is_large_beside_context(chars: int, world: World) -> bool:
+    """Tell whether keeping a text out of the context is worth the risk of one more request."""
+    tokens = world.context().tokens
+    return tokens > 0 and chars / CHARS_PER_TOKEN > tokens * CONTEXT_SHARE
+
+
+def guard_read(call: Call, step: Step, view: FileView, shown: Shown, world: World) -> Finding | None:
     """The `read` rule: this agent was given these lines, and the file is the same right now."""
     known = shown.files.get(digest(call.path))
     if not view.lines or not known or known.stamp != view.stamp or call.waits:
         return None
     first, last = view.lines
-    is_closer_look = view.lines not in known.ranges and view.chars < CLOSER_LOOK_CHARS
+    is_closer_look = view.chars < CLOSER_LOOK_CHARS and all(read[:2] != view.lines for read in known.reads)
     if is_closer_look or not known.covers(first, last):
         return None
+    if not known.covers(first, last, step.number - RECENT_CALLS) and not is_large_beside_context(view.chars, world):
+        return None
     summary = f"You already have lines {first}-{last} of {step.label}, and the file has not changed."
-    return redundant("read", summary, view.chars)
+    return redundant("read", step, summary, view.chars)
 
 
-def guard_fetch(step: Step, shown: Shown) -> Finding | None:
+def guard_fetch(step: Step, shown: Shown, world: World) -> Finding | None:
     """The `fetch` rule: the host would answer this fetch from its own cache."""
     known = shown.outputs.get(step.call_print)
     if not known or step.time - known.time >= FETCH_CACHE:
         return None
+    if step.number - known.call > RECENT_CALLS and not is_large_beside_context(known.shown_chars, world):
+        return None
     summary = f"You fetched {step.label} with this prompt in the last 15 minutes, and the page is cached."
-    return redundant("fetch", summary, known.shown_chars)
+    return redundant("fetch", step, summary, known.shown_chars)
 
 
-def invitation(steps: list[Step], step: Step) -> Step | None:
-    """Return the step after which overloop or the host asked for this call to be made again."""
-    candidates = [next((earlier for earlier in reversed(steps) if earlier.call_print == step.call_print), None)]
-    if step.role == "file-read":
-        candidates.append(next((earlier for earlier in reversed(steps) if earlier.path == step.path), None))
-    for last in filter(None, candidates):
-        if last.invites_retry or (step.role == "file-read" and last.effect == "edit" and last.error_print):
-            return last
-    return None
+# ---- Surveying a long output
 
-
-# ---- Previews
-
-CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
 PREVIEW_CHARS = 4000
-ERROR_LINE_BYTES, LINES_PER_MARK, HITS_PER_MARK = 200, 12, 20000
-GOOD_NEWS = (b"passed\n", b"passed [", b" ok\n", b" 0 error", b" 0 fail", b" no error")
+END_BYTES = 4 * PREVIEW_CHARS
+CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
+TEST_MARKS = ("not ok", "✕", "✗", "✘")
+OTHER_MARKS = ("want", "错误", "失败", "エラー", "오류", "ошибка", "fehler", "erreur", "undefined reference")
+FAILING_TESTS = ("--- FAIL", "FAIL ", "FAIL:", "FAIL\t", "FAILED ", *TEST_MARKS)
+LINE_BYTES = 240  # On each side of a mark.
+HITS_PER_MARK = 5000  # It bounds the time that a flood of errors can take.
+LINES_PER_MARK = 40
+LINES_PER_SHAPE = 5  # Lines that differ only in their digits. Failing tests are all kept.
+KEPT_TESTS = 200
+CONTEXT_LINES = 4
 
 
-def reports_error(line: bytes, at: int, mark: str) -> bool:
-    """Tell whether a mark stands in a line as a word, as in "KeyError" but not "-Werror" or "errors.c"."""
-    before, after = line[at - 1 : at] if at else b"", line[at + len(mark) :][:1]
-    joined = before in (b"_", b"/") or (before.isalpha() and line[at : at + 1].islower()) or after in (b"_", b"/")
-    if mark.endswith(":"):
-        return not joined
-    return not joined and not after.isalpha() and not any(news in b" " + line.lower() + b"\n" for news in GOOD_NEWS)
+def without_colour(chunk: bytes) -> bytes:
+    """Take a terminal's colour codes out."""
+    if b"\x1b[" not in chunk:
+        return chunk
+    import re
 
-
-def find_errors(chunk: bytes, offset: int, line: int, found: dict[str, Json]) -> None:
-    """Add a chunk's error lines to `found`: for each mark the first few of different shape, at a bounded cost."""
-    lowered = chunk.lower()
-    for mark, seen in found.items():
-        end, last_hit, number = 0, 0, line
-        while len(seen["lines"]) < LINES_PER_MARK and seen["hits"] < HITS_PER_MARK:
-            if (hit := lowered.find(mark.encode(), end)) < 0:
-                break
-            low = max(hit - ERROR_LINE_BYTES, 0)
-            start = chunk.rfind(b"\n", low, hit) + 1 or (low and hit - ERROR_LINE_BYTES // 2)
-            text = chunk[start : hit + ERROR_LINE_BYTES].partition(b"\n")[0]
-            end, number, last_hit = start + len(text), number + chunk.count(b"\n", last_hit, hit), hit
-            whole = chunk[start - 1 : start] in (b"", b"\n") and chunk[end : end + 1] in (b"", b"\n")
-            seen["hits"] += 1
-            if reports_error(text, hit - start, mark):
-                seen["lines"].setdefault(text.translate(None, b"0123456789"), (number, offset + hit, text, whole))
-
-
-def survey_of(result: Result, world: World) -> Survey:
-    """Go through an output of any size once, and return its fingerprint, its measures, its ends and its errors."""
-    if result.survey:
-        return result.survey
-    survey = Survey()
-    hasher = blake2b(digest_size=8)
-    found: dict[str, Json] = {mark: {"hits": 0, "lines": {}} for mark in ERROR_MARKS}
-    for chunk in world.chunks(result):
-        hasher.update(chunk)
-        find_errors(chunk, survey.size, survey.lines + 1, found)
-        survey.head = (survey.head + chunk[:PREVIEW_CHARS])[:PREVIEW_CHARS]
-        survey.tail = (survey.tail + chunk[-PREVIEW_CHARS:])[-PREVIEW_CHARS:]
-        survey.size += len(chunk)
-        survey.lines += chunk.count(b"\n")
-        survey.chars += len(chunk if chunk.isascii() else chunk.translate(None, CONTINUATIONS))
-    if not survey.tail.endswith(b"\n"):
-        survey.lines += 1
-    # Telling marks come first, but a flood of one mark does not crowd out the first line with another.
-    ranked = [
-        (rank + place, line)
-        for rank, seen in enumerate(found.values())
-        for place, line in enumerate(seen["lines"].values())
-    ]
-    survey.errors = [line for _, line in sorted(ranked)]
-    survey.fingerprint = hasher.hexdigest()
-    result.survey = survey
-    return survey
+    return re.sub(rb"\x1b\[[0-9;]{0,30}[mK]", b"", chunk)
 
 
 def decode_piece(piece: bytes) -> str:
@@ -1492,44 +2137,203 @@ def decode_piece(piece: bytes) -> str:
     return utf_8_decode(piece.lstrip(CONTINUATIONS), "replace", False)[0]
 
 
-def middle_errors(survey: Survey, start: int, end: int, room: int) -> list[str]:
-    """Return the most telling error lines between two offsets that fit the room, numbered and in order."""
+def indent_of(line: str) -> int:
+    """Count the spaces and tabs that begin a line."""
+    return len(line) - len(line.lstrip())
+
+
+def context_of(highlight: Highlight, before: list[str], after: list[str]) -> list[tuple[int, str]]:
+    """Choose, from the lines around an error, those that belong to it. Tools indent them, or indent it under them."""
+    depth = indent_of(highlight.text)
+    context = []
+    for distance, line in enumerate(after[:CONTEXT_LINES], 1):
+        continues = indent_of(line) > depth or line.startswith("#") or (distance == 1 and highlight.text.endswith(":"))
+        if not line.strip() or not continues:
+            break
+        context.append((highlight.number + distance, line))
+    for distance, line in enumerate(reversed(before), 1):
+        if depth and line.strip() and not indent_of(line):
+            return [*context, (highlight.number - distance, line)]  # The heading that it stands under.
+        if not depth and (distance > 2 or not indent_of(line) or not line.strip()):
+            break
+        if not depth:
+            context.append((highlight.number - distance, line))
+    return context
+
+
+class ErrorSearch:
+    """Finds the lines with one mark in an output, at a bounded cost."""
+
+    def __init__(self, mark: str) -> None:
+        self.mark = mark
+        self.hits = 0
+        self.numbers: list[int] = []
+        self.highlights: list[Highlight] = []
+        self.tests: list[Highlight] = []
+        self.shapes: dict[str, int] = {}
+
+    def search(self, chunk: bytes, lowered: bytes, number: int) -> None:
+        """Go through a chunk whose first line has that number."""
+        counted_to = 0
+        end = 0
+        while self.hits < HITS_PER_MARK and (hit := lowered.find(self.mark.encode(), end)) >= 0:
+            self.hits += 1
+            number += chunk.count(b"\n", counted_to, hit)
+            counted_to = hit
+            lead = chunk[max(hit - LINE_BYTES, 0) : hit].rpartition(b"\n")[2]
+            rest = chunk[hit : hit + LINE_BYTES].partition(b"\n")[0]
+            start = hit - len(lead)
+            end = hit + len(rest)
+            highlight = Highlight(number, decode_piece(lead + rest).removesuffix("\r"))
+            if not self.is_error(highlight.text, len(decode_piece(lead))):
+                continue
+            self.numbers.append(number)
+            highlight.is_whole = len(lead) < LINE_BYTES and len(rest) < LINE_BYTES
+            if self.keep(highlight) and highlight.is_whole:
+                before = decode_piece(chunk[max(start - 2000, 0) : start]).split("\n")[-9:-1]
+                after = decode_piece(chunk[end : end + 2000]).split("\n")[1:-1]
+                highlight.context = context_of(highlight, before[1:] if start > 2000 else before, after)
+
+    def is_error(self, line: str, at: int) -> bool:
+        """Tell whether the mark, found at a place in a line, means what it seems to."""
+        if self.mark == "want":
+            return "got" in line or " = " in line
+        return at < len(line) and stands_as_word(line, at, self.mark)
+
+    def keep(self, highlight: Highlight) -> bool:
+        """Keep a line unless there are enough like it, and tell whether it was kept."""
+        text = highlight.text.strip()
+        if text.startswith(FAILING_TESTS) or " FAILED" in text:
+            highlight.names_a_test = True
+            self.tests = [*self.tests, highlight][:KEPT_TESTS]
+            return self.tests[-1] is highlight
+        shape = text.translate(NO_DIGITS)
+        if len(self.highlights) >= LINES_PER_MARK or self.shapes.get(shape, 0) >= LINES_PER_SHAPE:
+            return False
+        self.shapes[shape] = self.shapes.get(shape, 0) + 1
+        self.highlights.append(highlight)
+        return True
+
+
+def ranked(searches: list[ErrorSearch]) -> list[Highlight]:
+    """Put telling marks first, without letting a flood of one mark crowd out the first line with another."""
+    places = []
+    for rank, search in enumerate(search for search in searches if search.highlights or search.tests):
+        places += [(place + rank / 2, found) for place, found in enumerate(search.highlights)]
+        places += [(place, found) for place, found in enumerate(search.tests)]
+    return [found for _, found in sorted(places, key=lambda placed: placed[0])]
+
+
+def survey_of(result: Result, world: World) -> Survey:
+    """Go through an output of any size once, and return its fingerprint, its measures, its ends and its errors."""
+    if result.survey:
+        return result.survey
+    survey = Survey()
+    hasher = blake2b(digest_size=8)
+    searches = [ErrorSearch(mark) for mark in (*ERROR_MARKS, *TEST_MARKS, *OTHER_MARKS)]
+    for chunk in world.chunks(result):
+        hasher.update(chunk)
+        is_ascii = chunk.isascii()
+        survey.size += len(chunk)
+        survey.chars += len(chunk if is_ascii else chunk.translate(None, CONTINUATIONS))
+        plain = without_colour(chunk)
+        lowered = plain.lower()
+        for search in searches:
+            if search.mark.isascii() or not is_ascii:
+                search.search(plain, lowered, survey.lines + 1)
+        survey.head = (survey.head + plain[:END_BYTES])[:END_BYTES]
+        survey.tail = (survey.tail + plain[-END_BYTES:])[-END_BYTES:]
+        survey.lines += chunk.count(b"\n")
+    if not survey.tail.endswith(b"\n"):
+        survey.lines += 1
+    survey.highlights = ranked(searches)
+    survey.error_lines = sorted({number for search in searches for number in search.numbers})
+    survey.counted_every_error = all(search.hits < HITS_PER_MARK for search in searches)
+    survey.fingerprint = hasher.hexdigest()
+    result.survey = survey
+    return survey
+
+
+# ---- Previews
+
+LONG_LINE_CHARS = 2000
+READ_ON_CHARS = 20000
+MARKS_CHARS = 150  # What the marks at the two cuts can take.
+
+
+class Ends:
+    """The start and the end of an output, in so many characters. Each is whole lines, unless that wastes its room."""
+
+    def __init__(self, survey: Survey, room: int) -> None:
+        head = decode_piece(survey.head)[: room * 2 // 5]
+        self.head_is_whole = head.rfind("\n") >= len(head) // 2
+        self.head = head.rpartition("\n")[0] if self.head_is_whole else head
+        self.last_head_line = self.head.count("\n") + 1 if self.head_is_whole else self.head.count("\n")
+        tail = decode_piece(survey.tail)[-(room - len(self.head)) :]
+        self.tail_is_whole = 0 <= tail.find("\n") < len(tail) // 2
+        self.tail = tail.partition("\n")[2] if self.tail_is_whole else tail
+        self.first_tail_line = survey.lines - self.tail.removesuffix("\n").count("\n")
+
+    def leave_out(self, number: int) -> bool:
+        """Tell whether a line is not shown whole by either end."""
+        first_whole = self.first_tail_line if self.tail_is_whole else self.first_tail_line + 1
+        return self.last_head_line < number < first_whole
+
+
+def chosen_lines(survey: Survey, ends: Ends, room: int) -> dict[int, str]:
+    """Choose what to show of the middle: the first errors with their context, every failing test, and then the rest."""
+    highlights = [highlight for highlight in survey.highlights if ends.leave_out(highlight.number)]
+    offers = [(highlight, highlight.context) for highlight in highlights[:3]]
+    offers += [(highlight, ()) for highlight in highlights if highlight.names_a_test]
+    offers += [(highlight, highlight.context) for highlight in highlights]
     chosen: dict[int, str] = {}
-    for number, at, text, whole in survey.errors:
-        line = f"[line {number}{'' if whole else ', in part'}] {decode_piece(text)}"
-        if start <= at < end and number not in chosen and len(line) < room:
+    for highlight, context in offers:
+        label = highlight.number if highlight.is_whole else f"{highlight.number}, in part"
+        lines = [(highlight.number, f"[line {label}] {highlight.text}")]
+        lines += [(number, f"[line {number}] {text}") for number, text in context if len(text) <= LINE_BYTES]
+        for number, line in lines:
+            if number in chosen or not ends.leave_out(number):
+                continue
+            if len(line) >= room:
+                break
             chosen[number] = line
             room -= len(line) + 1
-    return [chosen[number] for number in sorted(chosen)]
+    return chosen
+
+
+def cut_mark(survey: Survey, ends: Ends, shown: dict[int, str]) -> str:
+    """Return the mark after the head."""
+    mark = "cut" if ends.head_is_whole else "cut in mid-line"
+    left_out = len([number for number in survey.error_lines if ends.leave_out(number) and number not in shown])
+    count = f"{left_out:,}" if survey.counted_every_error else f"at least {left_out:,}"
+    if shown:
+        mark += "; error lines follow"
+    if left_out:
+        mark += f"; {count} more error lines are left out" if left_out > 1 else "; 1 more error line is left out"
+    return f"[… {mark} …]"
 
 
 def preview(survey: Survey, path: str, hint: str, room: int) -> str:
     """Return a verbatim head, error lines and tail in `room` characters, with each cut marked."""
-    title = (
-        f"overloop: output trimmed. All {survey.chars:,} characters ({survey.lines:,} lines) are in {path} ({hint})."
-    )
-    room = max(room - len(title) - 120, 120)  # The marks at the cuts take up to 120.
-    head = survey.head[: room // 4]
-    head = head[: head.rfind(b"\n") + 1] or head
-    errors = middle_errors(survey, len(head), survey.size - room * 2 // 5, room // 3)
-    tail = survey.tail[-(room * 2 // 5) :]
-    whole_tail = tail.rstrip().partition(b"\n")[2]
-    tail = tail.partition(b"\n")[2] if whole_tail else tail
-    resume = survey.lines - tail.count(b"\n", 0, len(tail) - 1)
-    cut = "cut" if head.endswith(b"\n") else "cut in mid-line"
-    return "\n".join(
-        [
-            title,
-            decode_piece(head).removesuffix("\n"),
-            f"[… {cut}; error lines follow …]" if errors else f"[… {cut} …]",
-            *errors,
-            f"[… resumes {'at' if whole_tail else 'in the middle of'} line {resume} …]",
-            decode_piece(tail),
-        ]
-    )
+    size = f"{survey.chars:,} characters ({counted(survey.lines, 'line')})"
+    title = f"overloop: output trimmed. All {size} are in {path} ({hint})."
+    if survey.chars > survey.lines * LONG_LINE_CHARS:  # No reader of lines can page through these.
+        quoted = path.replace("'", "'\\''")
+        title = (
+            f"overloop: output trimmed. All {size} are in {path}\nShow a part with: cut -c 1-{READ_ON_CHARS} '{quoted}'"
+        )
+    room = max(room - len(title) - MARKS_CHARS, 120)
+    chosen = chosen_lines(survey, Ends(survey, room // 4), room * 3 // 4)
+    ends = Ends(survey, room - sum(len(line) + 1 for line in chosen.values()))
+    shown = {number: chosen[number] for number in sorted(chosen) if ends.leave_out(number)}
+    resumption = f"[… resumes {'at' if ends.tail_is_whole else 'in the middle of'} line {ends.first_tail_line} …]"
+    return "\n".join([title, ends.head, cut_mark(survey, ends, shown), *shown.values(), resumption, ends.tail])
 
 
 # ---- Output rules
+
+LOG_CHARS = 10000
+SAME_OUTPUT = "overloop: this call ran, and its output is identical to the one you got from it earlier"
 
 
 class Output:
@@ -1544,37 +2348,23 @@ class Output:
         self.world = world
 
 
-def note_same_output(config: Config, output: Output) -> Replacement | None:
-    """The `result` rule: this is, byte for byte, the output that the agent has from the same call."""
-    if not dedupes(config, output.call) or output.call.role in ("file-read", "fetch") or output.step.was_invited:
-        return None
-    known = output.shown.outputs.get(output.step.call_print)
-    if not known or known.result_print != output.step.result_print:
-        return None
-    return Replacement("dedup", "result", SAME_OUTPUT)
-
-
-def was_asked_for(call: Call, world: World) -> bool:
-    """Tell whether a call asks for particular content, so that trimming it would only buy a second call."""
-    if world.looks_into_spill(call) or call.names_a_range:
-        return True
-    commands = split_shell(call.command[:SHELL_CHARS].partition("<<")[0]) if call.role == "shell" else []
-    viewing = False  # Whether what flows down the pipe so far is content that a viewer was told to show.
-    for words, after in zip(commands, [*commands[1:], [";"]]):
-        viewing = program(words) in VIEWERS and (len(words) > 2 or (viewing and words[0] == "|"))
-        if viewing and after[0] not in "|>":
-            return True
-    return False
-
-
 def is_oversized(config: Config, output: Output) -> bool:
-    """Tell whether an output is to be trimmed."""
+    """Tell whether an output is to be trimmed. Trimming what may be the answer only buys a second call."""
+    call = output.call
     result = output.result
-    if not config.truncate_enabled or not listed(output.call.tool, config.truncate_tools):
+    if not config.truncate_enabled or not listed(call.tool, config.truncate_tools):
         return False
-    if max(len(result.text), result.saved_size) <= config.truncate_max_chars:
+    limit = LOG_CHARS if config.truncate_max_chars == "auto" else config.truncate_max_chars
+    if result.host_cuts_it and config.truncate_max_chars == "auto":
+        return True
+    if max(len(result.text), result.saved_size) <= limit:
         return False
-    return result.host_cuts_it or not was_asked_for(output.call, output.world)
+    if result.host_cuts_it:
+        return True
+    if call.asks_for_content or output.world.looks_into_spill(call):
+        return False
+    was_opted_in = call.role in ("file-read", "remote")  # No default lists these, and they never print a log.
+    return config.truncate_max_chars != "auto" or call.prints_a_log or was_opted_in
 
 
 def trim_oversized(config: Config, output: Output) -> Replacement | None:
@@ -1584,7 +2374,9 @@ def trim_oversized(config: Config, output: Output) -> Replacement | None:
     result = output.result
     survey = survey_of(result, output.world)
     path = output.world.spill_path(output.call, survey)
-    room = min(result.preview_room if result.host_cuts_it else PREVIEW_CHARS, config.truncate_max_chars)
+    room = result.preview_room if result.host_cuts_it else PREVIEW_CHARS
+    if config.truncate_max_chars != "auto":
+        room = min(room, config.truncate_max_chars)
     if output.call.role == "file-read":
         head = result.text[: room * 3 // 4].rpartition("\n")[0] or result.text  # A read cannot resume in mid-line.
         last = result.first_line + head.count("\n")
@@ -1594,11 +2386,30 @@ def trim_oversized(config: Config, output: Output) -> Replacement | None:
     else:
         replacement = Replacement("trim", "size", preview(survey, path, output.host.spill_hint, room))
     replacement.spill_path = path
+    replacement.brief = f"printed {survey.chars:,} characters, which were saved and trimmed."
     return replacement
+
+
+def note_same_output(config: Config, output: Output) -> Replacement | None:
+    """The `result` rule: this is, byte for byte, the output that the agent has from the same call."""
+    if not dedupes(config, output.call) or output.call.role in ("file-read", "fetch") or output.step.was_invited:
+        return None
+    known = output.shown.outputs.get(output.step.call_print)
+    if not known or known.result_print != output.step.result_print or output.step.status != "ok":
+        return None
+    note = Replacement("dedup", "result", f"{SAME_OUTPUT}, so it is not shown again. ")
+    note.brief = "printed what the agent has, so it got a note instead."
+    if trimmed := trim_oversized(config, output):
+        note.spill_path = trimmed.spill_path
+        note.text += f"All of it is in {note.spill_path} ({output.host.spill_hint})."
+    else:
+        note.text += "If you no longer have it, repeat the call to see it."
+    return note
 
 
 # The first rule whose replacement is shorter than the output wins.
 OUTPUT_RULES = (note_same_output, trim_oversized)
+
 
 # ---- Budgets
 
@@ -1625,6 +2436,7 @@ def budget_spent(unit: str, limit: int) -> Finding:
     """Return the halt of a run that has spent a budget."""
     finding = Finding("budget", unit, "halt", f"This run has spent its budget of {limit:,} {unit} (budget_{unit}).")
     finding.advice = "A new prompt starts a new run."
+    finding.brief = f"The budget of {limit:,} {unit} (budget_{unit}) is spent."
     return finding
 
 
@@ -1632,52 +2444,96 @@ def budget_spent(unit: str, limit: int) -> Finding:
 
 HISTORY_STEPS = 40
 WARNING_GAP = 5  # Calls until a second warning about one loop. Each later gap is twice as long.
+TASK_LIFE = HOUR  # How long a background task is taken to run if nothing is heard of it.
 
 
 class Episode(Record):
     """One loop: all the findings that share evidence."""
 
     severity = 0
+    blocks = 0
     last_call = 0
     quiet_until = 0
     gap = WARNING_GAP
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.rules: list[str] = []
+
+
+class Ladder(Record):
+    """The blocks that an agent has had since it last heeded one."""
+
+    messages = 0
+    last_message = -1
+    last_call = 0
+    saw_news = False  # Since the last block.
+
+
+class Session(Record):
+    """What outlasts a run."""
+
+    nested = ("wake_ups", "subagents")
+    host_dedupes = False
+    context_doublings = 0  # How far past `context_notice_tokens` the context was at the end of the last turn.
+
+    def __init__(self) -> None:
+        self.wake_ups = WakeUps()
+        self.subagents = Subagents()
+        self.tasks: dict[str, float] = {}  # The background tasks, and when each was last known to run.
+        self.told: dict[str, bool] = {}
+        self.untold: list[str] = []  # Lines for the person, which the host would not have shown when they arose.
+
+    def has_background_work(self, agent: str, now: float) -> bool:
+        """Tell whether a task other than this agent itself is running."""
+        return any(task != agent and now - seen < TASK_LIFE for task, seen in self.tasks.items())
 
 
 class Run(Record):
-    """What all agents of a session share, for the work that follows one prompt."""
+    """What all agents of a session share, for the work that follows one prompt of the person's."""
 
-    nested = ("meter",)
+    nested = ("meter", "session")
+    number = 0
     prompt_print = ""
     turn_id = ""
     changes = 0  # It grows when any agent may have changed something.
-    contexts = 0  # It grows when any agent's context may have lost something.
+    other_warnings = 0  # In this turn, beside its `turn_counts`.
     has_looped = False
     halt_reason = ""
 
-    def __init__(self, number: int = 0) -> None:
-        self.number = number
+    def __init__(self) -> None:
         self.meter = Meter()
-        self.untold_halts: list[tuple[str, str]] = []  # A subagent's id, and why it was stopped.
+        self.session = Session()
+        self.turn_counts: dict[Count, int] = {}
+
+    def start_next(self) -> None:
+        """Begin a new run. Each agent's history learns of it at its next event."""
+        following = Run()
+        following.number = self.number + 1
+        following.meter.counts_from = self.meter.counts_from
+        following.session = self.session
+        following.session.wake_ups.idle = 0
+        following.session.subagents.hand_offs = {}
+        self.__dict__ = vars(following)
 
 
 class History(Record):
     """What is known of one agent: its recent steps, and each guard's memory."""
 
-    nested = ("steps", "shown", "thrash", "episode", "answers")
+    nested = ("steps", "shown", "thrash", "ladder", "episode", "halt", "answers")
     run_number = -1
-    changes = 0  # The run's counts, as this agent last saw them.
-    contexts = 0
+    changes = 0  # The run's count, as this agent last saw it.
     calls = 0
     messages = 0
+    has_ended_turn = False  # So any further call, with no prompt before it, is another hook's doing.
     episode: Episode | None = None
+    halt: Finding | None = None  # A halt that the host has yet to carry out.
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.shown = Shown()
         self.thrash = Thrash()
+        self.ladder = Ladder()
         self.answers: dict[str, Decision] = {}  # For the latest message, in case the hook is registered twice.
 
     def before(self, step: Step) -> list[Step]:
@@ -1686,11 +2542,71 @@ class History(Record):
 
     def add_mark(self, mark: Mark, now: float) -> None:
         """Note something that happened outside the agent's own calls."""
+        if mark != "change":
+            self.ladder.saw_news = True
+        if mark in ("prompt", "notification"):
+            self.has_ended_turn = False
+            self.halt = None
         if self.steps and self.steps[-1].mark != mark:
             step = Step()
             step.mark = mark
             step.time = round(now, 2)
             self.steps.append(step)
+
+    def start_afresh(self, now: float) -> None:
+        """Note that the person has acted, after which no earlier block counts."""
+        self.add_mark("prompt", now)
+        self.shown = Shown()
+        self.ladder = Ladder()
+        self.episode = None
+        self.messages += 1
+
+    def shrink(self) -> None:
+        """Give up what takes most room and matters least. Forgetting can make a guard miss a loop, but never block."""
+        detailed = [step for step in self.steps if not step.mark and step.input]
+        for step in detailed:
+            step.input = {}
+            step.excerpt = ""
+        invitations = self.shown.invitations
+        self.shown = Shown()
+        self.thrash = Thrash()
+        self.answers = {}
+        if detailed:
+            self.shown.invitations = invitations
+        else:
+            del self.steps[: (len(self.steps) + 2) // 3]
+
+
+# ---- Lines for the person
+
+TURN_PHRASES: dict[Count, tuple[str, str]] = {
+    "loops_blocked": ("blocked", "looping call"),
+    "loop_warnings": ("gave", "loop warning"),
+    "reads_blocked": ("skipped", "repeated read"),
+    "outputs_trimmed": ("trimmed", "long output"),
+}
+
+
+def turn_line(counts: dict[Count, int], others: int, host: Host) -> str:
+    """Say what overloop did in a turn, if it did anything."""
+    deeds = [f"{verb} {counted(counts[name], noun)}" for name, (verb, noun) in TURN_PHRASES.items() if name in counts]
+    if others:
+        deeds.append(f"gave {counted(others, 'other warning')}")
+    return f"overloop: {', '.join(deeds)}. {host.why_hint}" if deeds else ""
+
+
+def context_line(config: Config, session: Session, context: Context, host: Host) -> str:
+    """Say that the context has passed the size in the configuration, or has doubled since."""
+    doublings = (context.tokens // config.context_notice_tokens).bit_length()
+    has_grown = doublings > session.context_doublings
+    if context.tokens:
+        session.context_doublings = doublings
+    if not has_grown:
+        return ""
+    cost = "reads all of it again"
+    if context.dollars_a_step is not None:
+        cost = f"costs ${context.dollars_a_step:.2f} at list price"
+    return f"overloop: the context is {context.tokens:,} tokens, so each step {cost}. {host.compact_hint}"
 
 
 # ---- The policy: findings in, a decision out
@@ -1698,44 +2614,52 @@ class History(Record):
 IGNORED_BLOCKS = 3
 
 
+def notice_chars(finding: Finding) -> int:
+    """Return how much overloop's own words add to the model's context."""
+    if finding.action == "replace" or finding.is_for_person:
+        return 0
+    return len(finding.message()) + (len(finding.line()) if finding.action == "deny" else 0)
+
+
 def chars_saved(finding: Finding) -> int:
     """Return what a finding kept out of the model's context, less its own words."""
-    if finding.action == "replace":
-        return finding.avoided_chars
-    if finding.action == "ask" or finding.is_for_person:
-        return 0
-    avoided = finding.avoided_chars if finding.stops() else 0
-    return avoided - len(finding.message())
+    avoided = 0 if finding.action in ("warn", "ask") else finding.avoided_chars
+    return avoided - notice_chars(finding)
+
+
+def deed_of(finding: Finding) -> Count | None:
+    """Name the count that a finding adds to."""
+    if finding.action == "warn":
+        return "loop_warnings" if finding.guard == "loop" else None
+    if finding.guard == "loop":
+        return None if finding.rule == "same-error" else "loops_blocked"  # That rule halts after calls that never ran.
+    if finding.guard == "budget":
+        return None
+    return "reads_blocked" if finding.guard == "dedup" else "outputs_trimmed"
 
 
 def counts_of(finding: Finding) -> dict[Count, int]:
     """Return what a finding adds to the ledger."""
-    counts: dict[Count, int] = {"chars_saved": chars_saved(finding)}
-    if finding.action == "warn":
-        if finding.guard == "loop":
-            counts["loop_warnings"] = 1
-    elif finding.guard == "loop" and finding.rule != "same-error":  # That rule halts after calls that never ran.
-        counts["loops_blocked"] = 1
-    elif finding.guard == "dedup":
-        counts["reads_blocked"] = 1
-    elif finding.guard == "trim":
-        counts["outputs_trimmed"] = 1
+    counts: dict[Count, int] = {"chars_saved": chars_saved(finding), "notice_chars": notice_chars(finding)}
+    if deed := deed_of(finding):
+        counts[deed] = 1
     return counts
 
 
 class Policy:
-    """Passes findings through the mode, the ladder and the rate limit, and into a decision."""
+    """Passes findings through the pause, the mode, the ladder and the rate limit, and into a decision."""
 
-    def __init__(self, config: Config, host: Host, run: Run, history: History, decision: Decision) -> None:
+    def __init__(self, config: Config, host: Host, world: World, run: Run, history: History) -> None:
         self.config = config
         self.host = host
         self.run = run
         self.history = history
-        self.decision = decision
+        self.is_off = world.is_paused or config.mode == "off"
+        self.decision = Decision()
 
     def decide(self, finding: Finding | None, step: Step) -> None:
         """Settle what is done about a finding."""
-        if not finding:
+        if not finding or self.is_off:
             return
         finding.step_id = step.id
         if finding.guard == "loop":
@@ -1743,52 +2667,92 @@ class Policy:
         elif finding.guard == "budget" and finding.action == "halt":
             self.decide_spent_budget(finding, step)
         else:
-            self.soften(finding)
+            self.soften(finding, step)
             self.announce(finding)
 
-    def soften(self, finding: Finding) -> None:
-        """Make a block or a halt what the mode and the host allow."""
+    def tell_person(self, line: str) -> None:
+        """Show the person a line that the model does not see."""
+        if line and not self.is_off:
+            self.decision.for_person.append(line)
+
+    def tell_person_once(self, line: str) -> None:
+        """Do so, unless it has been done in this session."""
+        if digest(line) not in self.run.session.told:
+            newest(self.run.session.told, digest(line), True, 20)
+            self.tell_person(line)
+
+    def soften(self, finding: Finding, step: Step) -> None:
+        """Make a block or a halt what the mode and the host allow, and say what the person can do about it."""
         if self.config.mode == "warn" and finding.stops():
             finding.action = "warn"
-        elif self.config.mode == "ask" and finding.action == "deny" and self.host.can_ask:
-            finding.action = "ask"
+        elif finding.action == "halt" and not self.host.can_halt:
+            finding.action = "warn" if step.was_delivered else "deny"
+            finding.next_step = f"{self.host.title} cannot be stopped by a hook, so interrupt it."
+            self.tell_person_once(finding.line())
+        elif finding.action == "halt":
+            finding.next_step = f"Send a prompt to go on. {self.host.why_hint}"
+        elif finding.action == "deny" and finding.guard == "loop":
+            is_asked = self.config.mode == "ask" and self.host.can_ask
+            finding.action = "ask" if is_asked else "deny"
+            finding.next_step = "Run it once more?" if is_asked else self.host.control_hint
 
     def announce(self, finding: Finding) -> None:
-        """Put a finding in the answer and in the ledger."""
+        """Put a finding in the answer, the ledger and the turn's line."""
         self.decision.findings.append(finding)
         self.decision.count(finding.guard, counts_of(finding))
+        if finding.is_for_person:
+            self.tell_person(finding.line())
+        elif deed := deed_of(finding):
+            self.run.turn_counts[deed] = self.run.turn_counts.get(deed, 0) + 1
+        elif finding.action == "warn":
+            self.run.other_warnings += 1
 
-    def open_incident(self, name: str, finding: Finding, is_new: bool) -> None:
-        """Have a finding's evidence saved. A halt counts here, once, however many calls it stops."""
-        self.decision.incidents = [*self.decision.incidents, Incident(name, finding, is_new)]
-        if finding.action == "halt":
-            self.decision.count(finding.guard, {"halts": 1})
+    def save_evidence(self, incident: Incident) -> None:
+        """Have an incident's file written."""
+        self.decision.incidents = [*self.decision.incidents, incident]
 
     def decide_spent_budget(self, finding: Finding, step: Step) -> None:
         """Stop every further call of the run, and record it once."""
-        self.soften(finding)
+        self.soften(finding, step)
         meter = self.run.meter
         if finding.rule not in meter.spent_on:
             meter.spent_on.append(finding.rule)
             self.announce(finding)
-            self.open_incident(digest(f"{step.id}{step.time} budget"), finding, is_new=True)
+            blocks = 1 if finding.stops() else 0
+            self.save_evidence(Incident(digest(f"{step.id}{step.time} budget"), finding, True, blocks))
+            if finding.action == "halt":
+                self.decision.count("budget", {"halts": 1})
         elif finding.stops():
             self.decision.findings.append(finding)
             self.decision.is_repeat = True
 
     def climb_ladder(self, finding: Finding, step: Step) -> None:
         """Make a block a halt, in `halt` mode or when the agent has ignored the blocks before it."""
+        ladder = self.history.ladder
+        if ladder.saw_news and finding.first_call > ladder.last_call:  # It did heed them, and this is a new loop.
+            ladder = self.history.ladder = Ladder()
+        if step.message != ladder.last_message:
+            ladder.messages += 1
+        ladder.last_message = step.message
+        ladder.last_call = step.number
+        ladder.saw_news = False
+        ignored = ladder.messages - 1
         if self.config.mode == "halt":
             finding.action = "halt"
-        elif (ignored := ignored_blocks(self.history.before(step), step)) >= IGNORED_BLOCKS:
+        elif ignored >= IGNORED_BLOCKS and self.config.mode != "warn":
             finding.action = "halt"
             finding.summary += f" {ignored} blocks were ignored."
+            finding.brief = f"{finding.brief.rstrip('.')}, and the agent ignored the blocks."
 
     def episode_of(self, finding: Finding, step: Step) -> Episode:
         """Return the episode whose evidence a finding shares, or a new one."""
         episode = self.history.episode
         if not episode or finding.first_call > episode.last_call:
             episode = self.history.episode = Episode(digest(f"{step.id}{step.time}"))
+            self.decision.count("loop", {"loops": 1})
+        if not self.run.has_looped:
+            self.run.has_looped = True
+            self.decision.count("loop", {"runs_looped": 1})
         episode.last_call = step.number
         return episode
 
@@ -1796,19 +2760,24 @@ class Policy:
         """Give a loop's finding, unless it is only one more warning too soon."""
         if finding.action == "deny":
             self.climb_ladder(finding, step)
-        self.soften(finding)
+        self.soften(finding, step)
         episode = self.episode_of(finding, step)
-        if SEVERITY[finding.action] > episode.severity:
-            self.open_incident(episode.name, finding, is_new=not episode.severity)
-            episode.severity = SEVERITY[finding.action]
-        elif finding.action == "warn" and step.number < episode.quiet_until:
-            return
-        episode.quiet_until = step.number + episode.gap
+        severity = SEVERITY[finding.action]
         if finding.action == "warn":
+            is_first_exact = finding.rule in ("repeat", "cycle") and finding.rule not in episode.rules
+            if step.number < episode.quiet_until and not is_first_exact:  # No block comes without its own warning.
+                return
+            episode.quiet_until = step.number + episode.gap
             episode.gap *= 2
-        if not self.run.has_looped:
-            self.run.has_looped = True
-            self.decision.count("loop", {"runs_looped": 1})
+        else:
+            episode.quiet_until = step.number + episode.gap
+            episode.blocks += 1 if deed_of(finding) else 0
+        if finding.action == "halt" and severity > episode.severity:  # Once, however many calls it stops.
+            self.decision.count("loop", {"halts": 1})
+        if finding.stops() or not episode.severity:
+            self.save_evidence(Incident(episode.name, finding, not episode.severity, episode.blocks))
+        episode.rules = [*{*episode.rules, finding.rule}]
+        episode.severity = max(episode.severity, severity)
         self.announce(finding)
 
 
@@ -1824,9 +2793,10 @@ class Engine:
         self.world = world
         self.origin = origin
         self.run = run
+        self.session = run.session
         self.history = history
-        self.decision = Decision()
-        self.policy = Policy(config, host, run, history, self.decision)
+        self.policy = Policy(config, host, world, run, history)
+        self.decision = self.policy.decision
 
     def judge(self, events: list[Event]) -> Decision:
         """Return what follows from some events."""
@@ -1838,16 +2808,23 @@ class Engine:
                 self.call_finished(event.call, event.result)
             elif isinstance(event, MessageDelivered):
                 self.message_delivered(event.calls)
+            elif isinstance(event, HaltPossible):
+                self.repeat_halt()
             elif isinstance(event, Prompt):
-                self.prompted(event.text)
+                self.prompted(event)
             elif isinstance(event, Notification):
-                self.notified()
+                self.notified(event)
+            elif isinstance(event, TurnEnded):
+                self.turn_ended(event)
             elif isinstance(event, Compacted):
                 self.compacted()
             elif isinstance(event, SessionStarted):
                 self.session_started(event)
             elif isinstance(event, SessionEnded):
                 self.session_ended()
+        if self.origin.agent and not self.host.shows_subagent_notes:
+            self.session.untold = [*self.session.untold, *self.decision.for_person][-5:]
+            self.decision.for_person = []
         return self.decision
 
     def catch_up(self) -> None:
@@ -1856,15 +2833,10 @@ class Engine:
         if history.run_number != self.run.number:
             history.run_number = self.run.number
             history.changes = self.run.changes
-            history.shown = Shown()
-            history.episode = None
-            self.mark("prompt")
+            history.start_afresh(self.world.now)
         if history.changes != self.run.changes:
             history.changes = self.run.changes
             self.mark("change")
-        if history.contexts != self.run.contexts:
-            history.contexts = self.run.contexts
-            history.shown = Shown()
 
     def mark(self, mark: Mark) -> None:
         """Note something that happened outside the agent's own calls."""
@@ -1880,18 +2852,35 @@ class Engine:
         if step.may_have_changed_something() and (step.effect == "edit" or step.streak < 2):
             self.tell_others()
 
-    def watches(self, step: Step) -> bool:
-        """Tell whether the loop guard covers a call."""
-        return step.role != "question" and not listed(step.tool, self.config.loop_exclude_tools)
+    def is_excluded(self, call: Call) -> bool:
+        """Tell whether the loop guard leaves a call alone."""
+        if call.role == "question" or listed(call.tool, self.config.loop_exclude_tools):
+            return True
+        patterns = self.config.loop_exclude_commands
+        return bool(call.command) and any(listed(text, patterns) for text in (call.command.strip(), *call.parts))
+
+    def is_amid_other_work(self, step: Step) -> bool:
+        """Tell whether something that overloop cannot see into may be changing what a call gives."""
+        if self.history.has_ended_turn or self.session.has_background_work(self.origin.agent, self.world.now):
+            return True
+        if self.host.reports_messages:
+            return False
+        # Such a host may leave a slow command running, and say nothing until it ends.
+        others = [other for other in self.history.steps if other.call_print != step.call_print]
+        return any(other.role == "shell" and other.effect == "act" and other.status == "running" for other in others)
 
     def add_step(self, call: Call) -> Step:
         """Add a call to the history."""
         self.history.calls += 1
-        step = step_of(call)
+        step = step_of(call, self.world)
         step.id = digest(call.id or f"{self.world.now} {self.history.calls}")
         step.number = self.history.calls
         step.message = self.history.messages
         step.time = round(self.world.now, 2)
+        if self.is_excluded(call):
+            step.is_excluded = True
+        if self.is_amid_other_work(step):
+            step.is_amid_other_work = True
         self.history.steps.append(step)
         return step
 
@@ -1910,7 +2899,7 @@ class Engine:
 
     def keep_answer(self, key: str) -> None:
         """Remember this event's answer, if it had one."""
-        if self.decision.findings or self.decision.for_model or self.decision.for_person:
+        if self.decision.findings or self.decision.for_model:
             newest(self.history.answers, key, self.decision.answer(), HISTORY_STEPS)
 
     def answer_again(self, key: str) -> None:
@@ -1922,6 +2911,7 @@ class Engine:
 
     def call_starting(self, call: Call) -> None:
         """Block a spent budget, a loop or a redundant read."""
+        self.notice_unannounced_turn()
         step = self.known_step(call, lambda step: False) or self.add_step(call)
         if step.has_started:
             self.answer_again(f"start {step.id}")
@@ -1933,9 +2923,18 @@ class Engine:
         if stop := self.decision.stop():
             self.stop_call(step, stop)
         if step.status != "blocked":
-            self.tell_others_of(step)
+            self.let_start(call, step)
         self.keep_answer(f"start {step.id}")
         self.drop_old_steps(1)
+
+    def notice_unannounced_turn(self) -> None:
+        """Take a new turn that no prompt began for the person's own command, which may follow a rewind."""
+        if self.origin.agent or self.origin.turn_id in ("", self.run.turn_id):
+            return
+        self.run.turn_id = self.origin.turn_id
+        self.run.halt_reason = ""
+        self.history.start_afresh(self.world.now)
+        self.tell_others()
 
     def spend(self, step: Step, calls: int) -> None:
         """Apply the budgets."""
@@ -1947,21 +2946,21 @@ class Engine:
     def check_call(self, call: Call, step: Step) -> None:
         """Apply the loop guard and the redundant-read guard to a call that has yet to run."""
         steps = self.history.before(step)
+        shown = self.history.shown
         view = self.look(call, step, steps) if call.role == "file-read" else None
-        trusts_unreported = self.host.reports_messages and (step.role == "shell" or step.effect == "read")
-        repetition = find_repetition(self.config, steps, step, trusts_unreported)
-        step.streak = repetition.streak
-        step.since = repetition.since
-        if invited := invitation(steps, step):
-            self.let_through(step, invited, steps)
-        elif self.watches(step) and (finding := guard_loop(self.config, step, repetition)):
-            self.policy.decide(finding, step)
+        loop = guard_repetition(self.config, self.host, steps, step)
+        if invitation := shown.take_invitation(step):
+            self.let_through(step, invitation)
+        elif loop and not step.is_excluded:
+            self.policy.decide(loop, step)
+        elif call.task and not step.is_excluded:
+            self.policy.decide(guard_halted_task(self.session.subagents, call, step), step)
         elif not self.host.can_dedupe or not dedupes(self.config, call):
             return
-        elif view:
-            self.policy.decide(guard_read(call, step, view, self.history.shown), step)
+        elif view and not self.host.answers_rereads and not self.session.host_dedupes:
+            self.policy.decide(guard_read(call, step, view, shown, self.world), step)
         elif call.role == "fetch":
-            self.policy.decide(guard_fetch(step, self.history.shown), step)
+            self.policy.decide(guard_fetch(step, shown, self.world), step)
 
     def look(self, call: Call, step: Step, steps: list[Step]) -> FileView:
         """Look at the file that a call will read, and note whether it has changed unseen."""
@@ -1969,62 +2968,82 @@ class Engine:
         step.file_stamp = view.stamp
         step.lines = view.lines
         last = next((earlier for earlier in reversed(steps) if earlier.path == step.path), step)
-        step.found_file_changed = last.file_stamp not in ("", view.stamp) and not step.waits
+        if last.file_stamp not in ("", view.stamp):
+            step.found_change = True
         return view
 
-    def let_through(self, step: Step, invited: Step, steps: list[Step]) -> None:
+    def let_through(self, step: Step, invitation: Invitation) -> None:
         """Pass a call that was asked for again, and take back the saving if it was for nothing."""
         step.was_invited = True
-        was_needless = invited.stopped_by or invited in calls_since(steps, Step.may_have_changed_something)
-        if invited.refund_chars and was_needless:
-            self.decision.count("dedup", {"chars_saved": -invited.refund_chars})
-        invited.refund_chars = 0
+        if invitation.refund_chars and invitation.at_changes in (None, self.run.changes):
+            self.decision.count("dedup", {"chars_saved": -invitation.refund_chars, "asked_again": 1})
+
+    def let_start(self, call: Call, step: Step) -> None:
+        """Note what a call sets going."""
+        self.tell_others_of(step)
+        if call.task:
+            self.policy.tell_person(self.session.subagents.hand_off(call, self.task_name(call)))
+        if call.scheduled_prompt:
+            self.session.wake_ups.schedule(call.scheduled_prompt)
+
+    def task_name(self, call: Call) -> str:
+        """Name the task that a call hands to a subagent."""
+        return one_line(self.world.conceal((call.task_name or call.task)[:CONCEALED_CHARS]), 40)
 
     def stop_call(self, step: Step, stop: Finding) -> None:
         """Note that a call was blocked, or put to the person."""
         step.stopped_by = stop.guard
-        step.invites_retry = stop.guard == "dedup"
         if stop.action == "ask":
             return
         step.status = "blocked"
         if stop.guard == "dedup":
-            step.refund_chars = stop.avoided_chars
+            self.history.shown.invite(step).refund_chars = stop.avoided_chars
         if not self.host.reports_messages:
             self.history.messages += 1  # No other event will come for this call.
-        self.note_halt()
+        if stop.action == "halt":
+            self.history.halt = stop
+            self.note_halt(stop)
 
-    def note_halt(self) -> None:
+    def note_halt(self, halt: Finding) -> None:
         """Keep the reason for a halt, which a host may tell neither a subagent's parent nor a script."""
-        stop = self.decision.stop()
-        if not stop or stop.action != "halt":
-            return
-        self.run.halt_reason = stop.message()
-        if agent := self.origin.agent:
-            reason = f"overloop: subagent {one_line(agent, 40)} was stopped before it finished. {stop.summary}"
-            self.run.halt_reason = reason
-            self.run.untold_halts = [*self.run.untold_halts[-9:], (agent[:200], reason)]
+        self.run.halt_reason = f"overloop: {LEADS['halt']}{halt.title()}"
+        if self.origin.agent:
+            subagent = self.session.subagents.get(self.origin.agent)
+            subagent.halt_summary = halt.summary
+            subagent.halt_title = halt.title()
+            subagent.is_halt_told = False
+            self.session.tasks.pop(self.origin.agent, None)
+            self.run.halt_reason = f"overloop: {subagent.name()} was stopped before it finished. {halt.title()}"
+
+    def repeat_halt(self) -> None:
+        """Give a halt again, to a host that could not act on it before the call."""
+        if self.history.halt and not self.decision.stop() and not self.policy.is_off:
+            self.decision.findings = [self.history.halt]
+            self.decision.is_repeat = True
 
     # After a call
 
     def call_finished(self, call: Call, result: Result) -> None:
         """Record a result, and replace an output that the agent already has or that is too large."""
-        step = self.known_step(call, lambda step: step.status == "running") or self.add_step(call)
+        step = self.known_step(call, lambda step: step.status == "running" and not step.has_finished) or self.add_step(
+            call
+        )
         if result.saved_path:
             survey_of(result, self.world)
-        self.settle(step, result)
-        if step.status == "ok" and result.can_be_replaced and self.host.can_replace:
+        if not step.has_finished and (halt := self.follow_up(call, result)):
+            result = Result("failed", halt)
+        if not result.is_shown_later:
+            self.settle(call, step, result)
+        if result.can_be_replaced and self.host.can_replace and not self.policy.is_off:
             self.replace_output(call, step, result)
-        if step.has_finished:
-            self.decision.tallies = ()
-            self.decision.is_repeat = True
         step.has_finished = True
         self.drop_old_steps(1)
 
-    def settle(self, step: Step, result: Result) -> None:
+    def settle(self, call: Call, step: Step, result: Result) -> None:
         """Record a call's result from the first event that has it, which is before any replacement."""
         if step.status != "running":
             return
-        record_result(step, result)
+        record_result(step, result, self.world)
         if step.never_ran():
             if step.stopped_by:
                 step.status = "blocked"
@@ -2033,14 +3052,46 @@ class Engine:
             return
         if result.can_be_replaced:
             step.shown_chars = result.shown_chars
-        equals = [other for other in self.history.steps if other.call_print == step.call_print and other is not step]
-        step.is_fresh = all(other.result_print != step.result_print for other in equals)
+        self.weigh_news(call, step, result)
+        if proves_block_wrong(self.history.before(step), step):
+            self.decision.count("loop", {"overruled": 1})
         if step.stopped_by or step.role == "question":  # A call that was put to the person, and ran, was approved.
             step.stopped_by = None
             self.mark("answer")
         if step.effect == "edit" and result.status == "ok":
             self.history.thrash = Thrash()
         self.tell_others_of(step)
+
+    def follow_up(self, call: Call, result: Result) -> str:
+        """Note the tasks that a call has started or ended. If its subagent was halted, return why."""
+        self.session.tasks.pop(call.stopped_task, None)
+        if result.background_id or (call.leaves_a_process and result.status == "ok"):
+            newest(self.session.tasks, result.background_id[:80] or "shell", self.world.now, 120)
+        if result.was_deduped:
+            self.session.host_dedupes = True
+        if not result.subagent_id:
+            return ""
+        subagent = self.session.subagents.get(result.subagent_id)
+        subagent.task_print = digest(call.task)
+        subagent.task_name = self.task_name(call)
+        return subagent.halt_summary
+
+    def weigh_news(self, call: Call, step: Step, result: Result) -> None:
+        """Note whether a result has told the agent anything."""
+        earlier = [other for other in those_that_ran(attempts_at(step, self.history.steps)) if other is not step]
+        known = {other.result_print for other in earlier if other.status != "running"}
+        step.is_fresh = step.result_print not in known
+        if step.is_fresh and known and step.effect == "read" and step.role != "file-read":  # Its stamp tells.
+            step.found_change = True
+        has_new_line = step.effect != "edit" and self.history.shown.lines.add(result.text) and step.effect != "noop"
+        if showed_nothing_new(step, has_new_line, is_first_attempt=not earlier):
+            step.showed_nothing_new = True
+        if step.is_fresh:
+            self.history.ladder.saw_news = True
+        wake_ups = self.session.wake_ups
+        wake_ups.made_calls = True
+        if step.is_fresh and not step.showed_nothing_new and not call.scheduled_prompt:  # The next alarm is no news.
+            wake_ups.found_news = True
 
     def replace_output(self, call: Call, step: Step, result: Result) -> None:
         """Apply the output rules. Nothing is cut until the whole output is on disk."""
@@ -2051,12 +3102,15 @@ class Engine:
             return
         if replacement.spill_path:
             self.world.save_spill(replacement.spill_path, call, result)
-        if replacement.guard == "dedup":
-            step.invites_retry = True
-            step.refund_chars = self.history.shown.outputs[step.call_print].delivered_chars
-        finding = Finding(replacement.guard, replacement.rule, "replace", step.describe())
-        finding.avoided_chars = result.shown_chars - replacement.chars()
         self.decision.replacement = replacement
+        if step.has_finished:
+            return  # The event has come twice.
+        step.was_noted = replacement.guard == "dedup"
+        finding = Finding(replacement.guard, replacement.rule, "replace", step.describe())
+        finding.subject = step.subject()
+        finding.brief = replacement.brief
+        finding.first_call = step.number
+        finding.avoided_chars = result.shown_chars - replacement.chars()
         self.policy.decide(finding, step)
 
     # After a message
@@ -2065,21 +3119,28 @@ class Engine:
         """Record what the model was shown, then warn or halt."""
         if not calls:
             return
+        self.notice_unannounced_turn()
         steps = [self.delivered_step(call, result) for call, result in calls]
         if steps[0].was_delivered:
-            self.answer_again(f"message {steps[0].id}")
+            if self.host.reports_messages:  # Any other host sends more events with it, which need their own answer.
+                self.answer_again(f"message {steps[0].id}")
             return
         for step, (call, result) in zip(steps, calls):
             step.was_delivered = True
-            self.settle(step, result)
+            if result.needed_an_event and step.has_started and not step.has_finished:
+                result.status = "refused"
+            self.settle(call, step, result)
             self.deliver(call, step, result)
         self.history.messages += 1
         self.review(steps)
         if any(step.status == "rejected" for step in steps):  # These had no event before they were turned down.
             self.spend(steps[-1], calls=0)
-        self.note_halt()
-        if self.run.untold_halts:
-            self.relay_halts("\n".join(result.text for _, result in calls))
+        if (stop := self.decision.stop()) and stop.action == "halt":
+            self.history.halt = stop
+            self.note_halt(stop)
+        elif self.history.halt and any(step.id == self.history.halt.step_id for step in steps):
+            self.repeat_halt()
+        self.pass_on_notes([result for _, result in calls])
         self.history.answers = {}
         self.keep_answer(f"message {steps[0].id}")
         self.drop_old_steps(len(calls))
@@ -2096,66 +3157,125 @@ class Engine:
         """Remember what has now reached the model, and charge what it reads back from a spill."""
         if step.never_ran():
             return
+        shown = self.history.shown
         step.shown_chars = max(step.shown_chars, result.shown_chars)
         if self.world.looks_into_spill(call):
             self.decision.count("trim", {"chars_saved": -result.shown_chars})
         if step.status != "ok":
-            self.history.shown.forget(call, step)
+            shown.forget(call, step)
         elif call.role == "file-read":
-            self.history.shown.remember_lines(call, step, result, self.world)
-            if self.watches(step):
+            shown.remember_lines(call, step, result, self.world)
+            if not step.is_excluded:
                 self.policy.decide(guard_thrash(self.history.thrash, step), step)
         elif self.host.can_dedupe and dedupes(self.config, call):
-            self.history.shown.remember_output(step, result)
+            shown.remember_output(step, result, self.run.changes)
 
     def review(self, steps: list[Step]) -> None:
         """Apply the rules that need results, and give at most one finding for a message."""
         for step in reversed(steps):
-            if step.never_ran() or not self.watches(step):
-                continue
-            so_far = [*self.history.before(step), step]
-            if finding := guard_same_error(so_far) or guard_similar(self.config, so_far, self.world.likeness):
+            if finding := self.review_step(step):
                 self.policy.decide(finding, step)
                 return
 
-    def relay_halts(self, results: str = "") -> None:
+    def review_step(self, step: Step) -> Finding | None:
+        """Return the most exact finding that a result gives rise to."""
+        before = self.history.before(step)
+        steps = [*before, step]
+        if step.status == "refused":
+            return guard_rejections(steps)
+        if step.was_rejected():
+            return guard_rejections(steps) or self.review_looser(steps)
+        if step.never_ran() or step.is_excluded:
+            return None
+        exact = guard_repetition(self.config, self.host, before, step) if step.streak and not step.was_invited else None
+        return exact or guard_same_error(steps) or self.review_looser(steps)
+
+    def review_looser(self, steps: list[Step]) -> Finding | None:
+        """Apply the rules that compare loosely."""
+        if steps[-1].is_excluded:
+            return None
+        return guard_similar(self.config, steps, self.world.likeness) or guard_no_news(steps)
+
+    def pass_on_notes(self, results: Sequence[Result] = ()) -> None:
         """Tell the main agent, or the agent whose results name the subagent, why a subagent was stopped."""
         me = self.origin.agent
-        due = [halt for halt in self.run.untold_halts if not me or (halt[0] != me and halt[0] in results)]
-        self.run.untold_halts = [halt for halt in self.run.untold_halts if halt not in due]
-        for reason in dict.fromkeys(reason for _, reason in due):
-            self.decision.for_model.append(reason)
-            self.decision.for_person.append(reason)
-            self.decision.count("loop", {"chars_saved": -len(reason)})
+        for agent, subagent in self.session.subagents.by_id.items():
+            if not subagent.halt_summary or subagent.is_halt_told or agent == me:
+                continue
+            if me and not any(agent in result.text for result in results):
+                continue
+            subagent.is_halt_told = True
+            news = f"overloop: {subagent.name()} was stopped before it finished."
+            self.decision.for_model.append(f"{news} {subagent.halt_summary}")
+            self.decision.for_person.append(f"{news} {subagent.halt_title}")
+            chars = len(self.decision.for_model[-1])
+            self.decision.count("loop", {"chars_saved": -chars, "notice_chars": chars})
+        self.show_untold()
+
+    def show_untold(self) -> None:
+        """Show the person what arose where the host would not have shown it."""
+        if not self.origin.agent:
+            self.decision.for_person += self.session.untold
+            self.session.untold = []
 
     # Between calls
 
-    def prompted(self, text: str) -> None:
-        """Start a run."""
-        prompt_print = digest(self.origin.turn_id + text)
-        if self.run.prompt_print == prompt_print and not self.run.meter.calls:
-            return  # The same event again.
-        self.relay_halts()
-        self.start_run(self.run.meter.counts_from)
+    def has_come_before(self, text: str) -> bool:
+        """Tell whether a prompt is the last one again, as it is when the hook is registered twice."""
+        prompt_print = digest(f"{self.origin.turn_id} {self.history.calls} {text}")
+        is_same = prompt_print == self.run.prompt_print
         self.run.prompt_print = prompt_print
-        self.run.turn_id = self.origin.turn_id
+        return is_same
+
+    def prompted(self, prompt: Prompt) -> None:
+        """Start a run, if this is the person speaking."""
+        if prompt.may_be_scheduled and self.session.wake_ups.was_scheduled(prompt.text):
+            self.notified(Notification(prompt.text))
+            return
+        if self.has_come_before(prompt.text):
+            return
+        self.pass_on_notes()
+        self.start_run()
+        self.has_come_before(prompt.text)
         self.decision.count("run", {"runs": 1})
 
-    def notified(self) -> None:
+    def notified(self, notification: Notification) -> None:
         """Note progress that does not start a run."""
+        self.session.tasks.pop(notification.ended_task, None)
         self.mark("notification")
         self.tell_others()
         if self.origin.turn_id != self.run.turn_id:  # A new turn, so there may have been a rewind, which fires nothing.
             self.run.turn_id = self.origin.turn_id
-            self.run.contexts += 1
-        self.relay_halts()
+            self.history.shown = Shown(self.history.shown.lines)
+        if not self.has_come_before(notification.text):
+            self.policy.tell_person(self.session.wake_ups.wake(notification.text))
+        self.pass_on_notes()
 
-    def start_run(self, counts_from: str) -> None:
-        """Begin a new run. Each agent's history learns of it at its next event."""
-        self.run.__dict__ = vars(Run(self.run.number + 1))
-        self.run.meter.counts_from = counts_from
+    def start_run(self) -> None:
+        """Begin a new run."""
+        self.run.start_next()
+        self.run.turn_id = self.origin.turn_id
+        if not self.host.reports_messages:  # Such a host may name a subagent's transcript only in its own events.
+            self.run.meter.counts_from = self.world.timestamp()
         if self.config.budget_tokens:
             self.world.count_tokens(self.run.meter)
+
+    def turn_ended(self, event: TurnEnded) -> None:
+        """Tell the person what overloop did in the turn, and when the context has grown dear."""
+        self.history.has_ended_turn = True
+        self.history.halt = None
+        if self.origin.agent:
+            return
+        if event.running_tasks is not None:
+            unlisted = {task: seen for task, seen in self.session.tasks.items() if task == "shell"}
+            self.session.tasks = {**unlisted, **dict.fromkeys(event.running_tasks[:120], self.world.now)}
+        self.show_untold()
+        if self.config.summary:
+            self.policy.tell_person(turn_line(self.run.turn_counts, self.run.other_warnings, self.host))
+        self.run.turn_counts = {}
+        self.run.other_warnings = 0
+        if self.config.context_notice_tokens:
+            self.policy.tell_person(context_line(self.config, self.session, self.world.context(), self.host))
 
     def compacted(self) -> None:
         """Forget what has left the context."""
@@ -2165,7 +3285,10 @@ class Engine:
 
     def session_started(self, event: SessionStarted) -> None:
         """Begin afresh."""
-        self.start_run(self.world.timestamp() if event.copies_history else self.run.meter.counts_from)
+        if event.copies_history:
+            self.run.meter.counts_from = self.world.timestamp()
+        self.session.tasks = {}
+        self.start_run()
 
     def session_ended(self) -> None:
         """Give the reason once more if the last run was halted."""
@@ -2191,27 +3314,34 @@ class Tool:
 
 TOOLS = {
     "Bash": Tool("shell", "act", output="stdout", limit=30000, caption=True),
-    "PowerShell": Tool("other", "act", caption=True),
+    "PowerShell": Tool("shell", "act", output="stdout", limit=30000, caption=True),
     "Read": Tool("file-read", "read", output="content", limit=MAX_BYTES),
     "Grep": Tool("search", "read", output="content", limit=20000),
     "Glob": Tool("search", "read", output="filenames"),
     "LS": Tool("search", "read"),
     "LSP": Tool("search", "read"),
     "ToolSearch": Tool("search", "read"),
-    "WebSearch": Tool("remote", "read"),
     "WebFetch": Tool("fetch", "read", output="result"),
+    "WebSearch": Tool("remote", "read"),
+    "ListMcpResourcesTool": Tool("remote", "read"),
+    "ReadMcpResourceTool": Tool("remote", "read"),
     "Edit": Tool("edit", "edit"),
     "MultiEdit": Tool("edit", "edit"),
     "Write": Tool("edit", "edit"),
     "NotebookEdit": Tool("edit", "edit"),
     "TodoWrite": Tool("other", "read"),
+    "Monitor": Tool("poll", "act", caption=True),  # It runs any shell command.
     "TaskOutput": Tool("poll", "read"),
     "BashOutput": Tool("poll", "read"),
     "TaskList": Tool("poll", "read"),
     "TaskGet": Tool("poll", "read"),
+    "GetTask": Tool("poll", "read"),
+    "Poll": Tool("poll", "read"),
+    "McpTaskCheck": Tool("poll", "read"),
+    "ReadNotifications": Tool("poll", "read"),
+    "WaitForMcpServers": Tool("poll", "read"),
     "ListAgents": Tool("poll", "read"),
     "CronList": Tool("poll", "read"),
-    "Monitor": Tool("poll", "read", caption=True),
     "ScheduleWakeup": Tool("poll", "read"),
     "AskUserQuestion": Tool("question", "act"),
     "ExitPlanMode": Tool("question", "act"),
@@ -2220,7 +3350,8 @@ TOOLS = {
 }
 MCP_TOOL = Tool("remote", "act")
 UNKNOWN_TOOL = Tool("other", "act")
-GESTURES = {"click", "press", "type", "scroll", "swipe", "tap", "computer"}
+GESTURES = word_set("click press type scroll swipe tap computer")
+OVERRULE = "again:"
 TARGET_KEYS = ("command", "pattern", "file_path", "url", "query")
 
 
@@ -2230,14 +3361,14 @@ def tool_named(name: str) -> Tool:
 
 
 def waits(call: Call) -> bool:
-    """Tell whether a call sleeps, polls or looks at a background task's output."""
-    target = (call.command or field(call.input, "file_path"))[:SHELL_CHARS].replace("\\", "/")
+    """Tell whether a tool sleeps or polls, or a call looks at a background task's output."""
+    target = (call.command or call.path)[:SHELL_CHARS].replace("\\", "/")
     if call.role == "poll" or ("/tasks/" in target and ".output" in target):
         return True
-    if call.tool.startswith("mcp__"):
-        words = words_of(f"{call.tool.rpartition('__')[2].replace('-', ' ')} {field(call.input, 'action')}")
-        return not (WAIT_WORDS | {"status"}).isdisjoint(words)
-    return shell_waits(call.command)
+    if not call.tool.startswith("mcp__"):
+        return False
+    words = words_of(f"{call.tool.rpartition('__')[2].replace('-', ' ')} {field(call.input, 'action')}")
+    return "status" in words or not WAIT_WORDS.isdisjoint(words)
 
 
 def lines_asked_for(arguments: Json) -> tuple[int, int | None] | None:
@@ -2258,15 +3389,26 @@ def call_of(name: str, tool_input: Json, cwd: str) -> Call:
     if field(arguments, "file_path"):
         arguments["file_path"] = os.path.normpath(os.path.join(cwd, arguments["file_path"]))
     call = Call(name[:200], tool.role, arguments, cwd)
+    call.effect = tool.effect
     call.command = field(arguments, "command")
     call.path = field(arguments, "file_path") or field(arguments, "notebook_path")
     call.target = next(filter(None, (field(arguments, key) for key in TARGET_KEYS)), "")
-    call.effect = shell_effect(call.command) if tool.role == "shell" else tool.effect
-    call.waits = waits(call)
-    call.is_gesture = not GESTURES.isdisjoint(words_of(call.tool))
-    if tool.role == "file-read":
+    call.depends_on_outside = tool.role in ("fetch", "remote", "agent")
+    call.is_gesture = tool is MCP_TOOL and not GESTURES.isdisjoint(words_of(call.tool))
+    if tool.role == "shell":
+        study_shell(call, call.command.replace("\\", "/") if name == "PowerShell" else call.command)
+        call.overrules = field(tool_input, "description").lstrip().lower().startswith(OVERRULE)
+    elif tool.role == "file-read":
         call.lines = lines_asked_for(arguments)
-        call.names_a_range = "offset" in arguments or "limit" in arguments
+        call.asks_for_content = "offset" in arguments or "limit" in arguments
+    elif tool.role == "agent":
+        call.task = field(arguments, "prompt")
+        call.task_name = field(tool_input, "description")
+    elif name in ("CronCreate", "ScheduleWakeup"):
+        call.scheduled_prompt = field(arguments, "prompt")
+    elif name in ("TaskStop", "KillShell"):
+        call.stopped_task = field(arguments, "task_id") or field(arguments, "shell_id")
+    call.waits = call.waits or waits(call)
     return call
 
 
@@ -2274,17 +3416,11 @@ def call_of(name: str, tool_input: Json, cwd: str) -> Call:
 
 REJECTION = "<tool_use_error>"  # How it begins the result of a call that it found invalid.
 EXIT_CODE = "Exit code "
-# How it begins the result of a call that never ran. Tried only on a call that reported no result of its own.
+# How it begins the result of a call that never ran. The many other refusals are known by their lack of a result event.
 BY_THE_PERSON = ("The user doesn't want to", "[Request interrupted by user")
-REFUSALS = (
-    "overloop:",
-    "PreToolUse:",
-    "Claude requested permissions",
-    "Permission to use",
-    "Permission for this",
-    REJECTION + "Sibling tool call",
-    REJECTION + "Cancelled",
-)
+CANCELLATIONS = (REJECTION + "Sibling tool call", REJECTION + "Cancelled")
+REFUSALS = ("overloop:", "PreToolUse:", "Claude requested permissions", "Permission to use", "Permission for this")
+COUNTERS_AFTER_RESULTS = ("[rerun: ", "[result-id: ")  # Versions 2.1.92 to 2.1.108 put one after each result.
 CUT_PREVIEW_CHARS = 2000  # What it shows of an output that it has cut,
 CUT_SHOWN_CHARS = 2200  # and the same with its wrapper.
 
@@ -2299,6 +3435,14 @@ def text_of(response: Any) -> str:
         field(block, "text") if field(block, "type") == "text" else seal(digest(dumps(block, sort=True)))
         for block in response
     )
+
+
+def without_counter(text: str) -> str:
+    """Drop the counter that makes every result of some versions differ."""
+    start = text.rfind("[", -40)
+    if start >= 0 and text.startswith(COUNTERS_AFTER_RESULTS, start) and text.rstrip().endswith("]"):
+        return text[:start].rstrip("\n ")
+    return text
 
 
 def has_image(response: Any) -> bool:
@@ -2335,12 +3479,32 @@ def with_output(name: str, response: Any, text: str) -> Any:
     return {**response, "filenames": text.split("\n")}
 
 
-def result_of_success(name: str, response: Any) -> Result | None:
-    """Read the structured output of a call that succeeded."""
+def result_of_other_shape(response: Any) -> Result:
+    """Read an output that cannot be replaced, such as an image or a subagent's report."""
+    is_image = field(response, "type") in ("image", "pdf", "parts") or field(response, "isImage", bool)
+    if is_image:
+        result = Result("ok", seal(digest(dumps(response, sort=True))))
+    else:
+        result = Result("ok", "")
+        result.is_shown_later = True
+    result.has_image = is_image
+    result.was_deduped = field(response, "type") == "file_unchanged"
+    result.subagent_id = field(response, "agentId")
+    if field(response, "status") == "async_launched":
+        result.background_id = result.subagent_id
+    elif isinstance(response, dict) and "timeoutMs" in response:  # Monitor's, and not a to-do's.
+        result.background_id = field(response, "taskId")
+    return result
+
+
+def result_of_success(name: str, response: Any, limit: int = 0) -> Result:
+    """Read the structured output of a call that ran. A `limit` stands in for the tool's usual one."""
     if (text := output_of(name, response)) is None:
-        return None
+        return result_of_other_shape(response)
     tool = tool_named(name)
-    result = Result("ok", text)
+    if tool.role == "fetch" and field(response, "code", int) >= 400:
+        return Result("failed", f"HTTP {response['code']}\n{text}")
+    result = Result("ok", without_counter(text))
     result.aside = field(response, "stderr")
     result.can_be_replaced = True
     result.has_image = has_image(response)
@@ -2348,7 +3512,9 @@ def result_of_success(name: str, response: Any) -> Result | None:
     if tool.role == "shell":
         result.saved_path = field(response, "persistedOutputPath")
         result.saved_size = field(response, "persistedOutputSize", int)
-    if result.saved_path or len(text) > tool.limit:
+        result.background_id = field(response, "backgroundTaskId")
+        result.timed_out = "timedOutAfterMs" in response
+    if result.saved_path or len(text) > (limit or tool.limit):
         result.host_cuts_it = True
         result.preview_room = CUT_PREVIEW_CHARS
         result.shown_chars = CUT_SHOWN_CHARS
@@ -2357,6 +3523,7 @@ def result_of_success(name: str, response: Any) -> Result | None:
 
 def result_of_failure(text: str) -> Result:
     """Read the text of a call that failed."""
+    text = without_counter(text)
     result = Result("failed", text)
     result.is_silent = text.startswith(EXIT_CODE) and "\n" not in text.strip()
     return result
@@ -2372,37 +3539,50 @@ def delivered_count(text: str) -> int:
     return len(lines)
 
 
-def result_as_delivered(name: str, response: Any) -> Result:
-    """Read what the model was shown. PostToolBatch has no error flag, so the wording decides."""
-    text = text_of(response)
+def result_as_delivered(name: str, response: Any, reports_results: bool = False) -> Result:
+    """Read what the model was shown. PostToolBatch has no error flag, so the text must tell."""
+    text = without_counter(text_of(response))
     if text.startswith(BY_THE_PERSON):
         return Result("declined", text)
+    if text.startswith(CANCELLATIONS):
+        return Result("cancelled", text)
     if text.startswith(EXIT_CODE):
         return result_of_failure(text)
-    if text.startswith(REFUSALS) or (name == "Bash" and " approval" in text):  # That is worded in many ways.
-        return Result("refused", text)
     if text.startswith(REJECTION):
         result = Result("rejected", text.removeprefix(REJECTION).replace("</tool_use_error>", ""))
         result.shown_chars = len(text)
         return result
-    result = Result("ok", text)
+    result = Result("refused" if text.startswith(REFUSALS) else "ok", text)
+    result.needed_an_event = reports_results
     result.has_image = has_image(response)
     if tool_named(name).role == "file-read":
         result.lines_delivered = delivered_count(text)
     return result
 
 
-# ---- Claude Code: its events and answers
+# ---- Claude Code: its settings
 
 EVENTS = {
     "PreToolUse": "",
-    "PostToolUse": "^(Bash|Read|Grep|Glob|WebFetch|mcp__.*)$",  # The tools whose output can be replaced.
+    "PostToolUse": "",
     "PostToolUseFailure": "",
     "PostToolBatch": "",
     "UserPromptSubmit": "",
+    "UserPromptExpansion": "^overloop$",
+    "Stop": "",
+    "SubagentStop": "",
     "SessionStart": "",
     "SessionEnd": "",
 }
+RELEASED_RESULT_TOOLS = (
+    "Bash",
+    "Read",
+    "Grep",
+    "Glob",
+    "WebFetch",
+    "mcp__*",
+)  # What 0.1.0's PostToolUse entry matches.
+MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:\\Program Files\\ClaudeCode"}
 # `python missing.py` exits 2, which would block every tool. This exits 0 when the files are gone.
 BOOT = """import sys
 try:sys.path.insert(0,sys.argv[1]);from {} import hook
@@ -2413,34 +3593,79 @@ RELEASED_BOOTS = (
     "import sys\ntry:sys.path.insert(0,sys.argv[1]);from {} import hook\n"
     "except Exception:sys.exit()\nhook(sys.argv[1])",
 )
+# Copilot CLI and VS Code load a project's entries too, without their `args`. They prefer these keys to `command`.
+IDLE_ELSEWHERE = {"bash": "exit 0", "powershell": "exit 0"}
+# Without this Claude Code drops the end of a failing log past 30,000 characters. The model is shown no more with it.
+OUTPUT_VARIABLE = "BASH_MAX_OUTPUT_LENGTH"
+OUTPUT_LENGTH = "150000"
 # Python accepts any name after -X. It marks an entry as overloop's, and is what /hooks shows of it.
 ENTRY_MARKS = {"overloop": "overloop", "overloop_semantic": "overloop-model"}
-USAGE_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def expand_home(path: str) -> str:
+    """Return an absolute path for one that may begin with ~."""
+    expanded = os.path.expanduser(path)
+    if path.startswith("~") and (not os.path.isabs(expanded) or os.environ.get("HOME") == ""):
+        raise OverloopError(f"there is no home folder for {path}; set HOME")
+    return os.path.abspath(expanded)
+
+
+def repository_root(folder: str) -> str:
+    """Return the root of the repository that holds a folder, or the folder itself if none does."""
+    start = root = os.path.abspath(folder)
+    while not os.path.exists(os.path.join(root, ".git")):
+        if root == os.path.dirname(root):
+            return start
+        root = os.path.dirname(root)
+    return root
 
 
 def settings_path(project: str | None) -> str:
     """Return the user's settings file, or the local one of the repository that holds a folder."""
     if project is None:
-        folder = os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
-        return os.path.abspath(os.path.join(folder, "settings.json"))
-    start = folder = os.path.abspath(project)
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == os.path.dirname(folder):
-            return os.path.join(start, ".claude", "settings.local.json")
-        folder = os.path.dirname(folder)
-    return os.path.join(folder, ".claude", "settings.local.json")
+        return os.path.join(expand_home(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"), "settings.json")
+    return os.path.join(repository_root(project), ".claude", "settings.local.json")
+
+
+def settings_in_reach(project: str) -> list[str]:
+    """Return the user's and the project's settings files that apply in a folder, the weakest first."""
+    here = [
+        os.path.join(os.path.abspath(project), ".claude", name) for name in ("settings.json", "settings.local.json")
+    ]
+    return list(dict.fromkeys([settings_path(None), *here, settings_path(project)]))
+
+
+def managed_settings_paths() -> list[str]:
+    """Return the settings files that an administrator may have put on this machine, the weakest first."""
+    folder = MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")
+    extras = os.path.join(folder, "managed-settings.d")
+    names = sorted(os.listdir(extras)) if os.path.isdir(extras) and os.access(extras, os.R_OK) else []
+    paths = [os.path.join(extras, name) for name in names if name.endswith(".json")]
+    return [os.path.join(folder, "managed-settings.json"), *paths]
+
+
+def shell_limit(project: str) -> int:
+    """Return the `bashOutputMaxChars` in force, or 0. No event tells whether an output under 150,000 will be cut."""
+    limit = 0
+    for path in (*settings_in_reach(project), *managed_settings_paths()):
+        try:
+            with open(path, encoding="utf-8-sig") as file:
+                limit = field(loads(file.read(MAX_BYTES).strip()), "bashOutputMaxChars", int) or limit
+        except (OSError, ValueError, RecursionError):
+            continue
+    return limit
 
 
 def hook_entry_for(python: str, lib: str) -> Json:
     """Return the entry that starts the hook: no shell, no site packages, cached bytecode."""
     arguments = ["-X", ENTRY_MARKS["overloop"], "-I", "-S", "-c", BOOT.format("overloop"), lib]
-    return {"type": "command", "command": python, "args": arguments, "timeout": 30}
+    return {"type": "command", "command": python, "args": arguments, "timeout": 30, **IDLE_ELSEWHERE}
 
 
 def model_entry_for(python: str, lib: str) -> Json:
     """Return the entry that starts the embedding model's hook, off the blocking path."""
     arguments = ["-X", ENTRY_MARKS["overloop_semantic"], "-I", "-c", BOOT.format("overloop_semantic"), lib]
-    return {"type": "command", "command": python, "args": arguments, "async": True}
+    return {"type": "command", "command": python, "args": arguments, "async": True, **IDLE_ELSEWHERE}
 
 
 def module_of(entry: Any) -> str:
@@ -2452,16 +3677,76 @@ def module_of(entry: Any) -> str:
     return ""
 
 
+# ---- Claude Code: its events and answers
+
+USAGE_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+NOT_THE_PERSON = ("<task-notification>", "<agent-message ", "<teammate-message ", "<cross-session-message ")
+WAKE_UP_SOURCES = ("system", "loop_wakeup", "schedule_wakeup", "poll_event")
+COMMAND_NAMES = ("overloop", "overloop:overloop")  # The second is the plugin's.
+REASON_CHARS = 200  # What the screen shows of a denial, Claude Code's own prefix included.
+OWN_DEDUP_VERSIONS = ((2, 1, 86), (2, 1, 317))  # From the first, and up to the second, it answers a re-read itself.
+
+
+def dedupes_itself(version: str) -> bool:
+    """Tell whether a version of Claude Code, such as 2.1.139, answers a re-read with a note of its own."""
+    numbers = tuple(int(part) for part in version.split(".")[:3] if part.isascii() and part.isdigit())
+    return OWN_DEDUP_VERSIONS[0] <= numbers < OWN_DEDUP_VERSIONS[1]
+
+
+def between(text: str, start: str, end: str) -> str:
+    """Return what stands between two marks."""
+    return text.partition(start)[2].partition(end)[0]
+
+
+def read_prompt(payload: Json) -> list[Event]:
+    """Tell the person's prompts from all else that comes as one."""
+    text = field(payload, "prompt")
+    opening = text.lstrip()[:200]
+    if opening.startswith("/") and opening[1:].split()[:1] in [[name] for name in COMMAND_NAMES]:
+        return []  # UserPromptExpansion follows, and the model never sees it.
+    is_tagged = any(line.startswith(NOT_THE_PERSON) for line in opening.split("\n")[:3])
+    if is_tagged or field(payload, "source") in WAKE_UP_SOURCES:
+        notification = Notification(text)
+        if "<status>" in text:
+            notification.ended_task = between(text, "<task-id>", "</task-id>")
+        return [notification]
+    prompt = Prompt(text)
+    prompt.may_be_scheduled = field(payload, "source") != "user"
+    return [prompt]
+
+
+def read_stop(payload: Json) -> TurnEnded:
+    """Read the end of a turn, or of a subagent's work."""
+    event = TurnEnded()
+    if isinstance(tasks := payload.get("background_tasks"), list):
+        event.running_tasks = [field(task, "id")[:80] for task in tasks if field(task, "status") == "running"]
+    return event
+
+
 class ClaudeCode(Host):
     """The adapter for Claude Code."""
 
     name = "claude"
     title = "Claude Code"
+    hears_every_result = False  # Its PostToolUse entry matches every tool. Only entries with a mark are known to.
+    overrule_hint = f"If you know that the result will differ, repeat it with a `description` that starts `{OVERRULE}`."
+    control_hint = "See /overloop why or /overloop pause."
+    why_hint = "/overloop why explains."
+    compact_hint = "Use /compact, or /clear between tasks."
     spill_hint = "search it, or Read a range"
     partial_view_notice = (
         "overloop: you were shown only lines {first}-{last} of this file. Do not Write the file from this view: "
         "the rest would be lost. Read on with offset={next}; a copy is in {path}"
     )
+
+    def __init__(self) -> None:
+        entry_point = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "")
+        version = between(os.environ.get("AI_AGENT", ""), "claude-code_", "_").replace("-", ".")
+        is_older = bool(entry_point) and "CLAUDE_PID" not in os.environ  # For when the user has set AI_AGENT.
+        self.answers_rereads = dedupes_itself(version) if version else is_older
+        self.is_unattended = entry_point.startswith("sdk")
+        self.shows_subagent_notes = self.is_unattended or not entry_point
+        self.hears_every_result = self.hears_every_result or ENTRY_MARKS["overloop"] in sys._xoptions
 
     def origin(self, payload: Json) -> Origin:
         if not field(payload, "hook_event_name") or not field(payload, "session_id"):
@@ -2471,6 +3756,7 @@ class ClaudeCode(Host):
         origin.project = os.environ.get("CLAUDE_PROJECT_DIR") or field(payload, "cwd")
         origin.transcript = field(payload, "transcript_path")
         origin.turn_id = field(payload, "prompt_id")
+        origin.process = os.environ.get("CLAUDE_PID") or str(os.getppid())
         return origin
 
     def call(self, use: Json, payload: Json) -> Call:
@@ -2484,21 +3770,31 @@ class ClaudeCode(Host):
         if name == "PreToolUse":
             return [CallStarting(self.call(payload, payload))]
         if name == "PostToolUse":
-            result = result_of_success(field(payload, "tool_name"), payload.get("tool_response"))
-            return [CallFinished(self.call(payload, payload), result)] if result else []
+            return [self.read_success(payload)]
         if name == "PostToolUseFailure":
             error = field(payload, "error")
-            failure = Result("refused", error) if payload.get("is_interrupt") else result_of_failure(error)
+            failure = Result("declined", error) if payload.get("is_interrupt") else result_of_failure(error)
             return [CallFinished(self.call(payload, payload), failure)]
         if name == "PostToolBatch":
             return [self.read_batch(payload)]
         if name == "UserPromptSubmit":
-            text = field(payload, "prompt")
-            return [Notification() if text.lstrip().startswith("<task-notification>") else Prompt(text)]
+            return read_prompt(payload)
+        if name == "UserPromptExpansion" and field(payload, "command_name") in COMMAND_NAMES:
+            return [Instruction(field(payload, "command_args").split())]
+        if name == "Stop" or (name == "SubagentStop" and field(payload, "agent_type")):  # A compaction has no type.
+            return [read_stop(payload)]
         if name == "SessionStart":
             source = field(payload, "source")
             return [Compacted() if source == "compact" else SessionStarted(copies_history=source == "fork")]
         return [SessionEnded()] if name == "SessionEnd" else []
+
+    def read_success(self, payload: Json) -> CallFinished:
+        """Read the output of a call that ran. The settings are looked at only when they could matter."""
+        call = self.call(payload, payload)
+        response = payload.get("tool_response")
+        is_long = call.role == "shell" and len(field(response, "stdout")) > LOG_CHARS
+        limit = shell_limit(self.origin(payload).project or ".") if is_long else 0
+        return CallFinished(call, result_of_success(call.tool, response, limit))
 
     def read_batch(self, payload: Json) -> MessageDelivered:
         """Read the one event that sees every call."""
@@ -2506,40 +3802,54 @@ class ClaudeCode(Host):
         for use in field(payload, "tool_calls", list):
             if isinstance(use, dict):
                 call = self.call(use, payload)
-                calls.append((call, result_as_delivered(call.tool, use.get("tool_response"))))
+                reports_results = self.hears_every_result or listed(call.tool, RELEASED_RESULT_TOOLS)
+                calls.append((call, result_as_delivered(call.tool, use.get("tool_response"), reports_results)))
         return MessageDelivered(calls)
 
+    def verdict(self, stop: Finding, tool: str) -> Json:
+        """Return the fields that stop a call. There is no way to say `allow`, which would skip the permission check."""
+        if stop.action == "ask":
+            return {"permissionDecision": "ask", "permissionDecisionReason": stop.line()}
+        reason = stop.line(REASON_CHARS - len(f"PreToolUse:{tool} hook error: "))
+        if stop.action == "halt":
+            reason = "overloop: blocked."  # The screen shows the halt's own line right below.
+        return {"permissionDecision": "deny", "permissionDecisionReason": reason}
+
     def answer(self, payload: Json, decision: Decision) -> Json:
-        """Return the JSON of a reply. There is no way to say `allow`, which would skip the permission check."""
+        """Return the JSON of a reply."""
         name = payload["hook_event_name"]
         answer: Json = {}
         specific: Json = {}
-        warnings = [finding for finding in decision.findings if finding.action == "warn"]
-        for_model = [finding.message() for finding in warnings if not finding.is_for_person]
-        for_person = [finding.message() for finding in warnings if finding.is_for_person]
+        for_person = list(decision.for_person)
+        spoken = [finding for finding in decision.findings if finding.action != "replace" and not finding.is_for_person]
+        for_model = [finding.message() for finding in spoken if finding.action != "halt"] + decision.for_model
         if replacement := decision.replacement:
             output = with_output(payload["tool_name"], payload["tool_response"], replacement.text)
             specific["updatedToolOutput"] = output
             for_model.append(replacement.notice)
         stop = decision.stop()
         if stop and name == "PreToolUse":
-            specific["permissionDecision"] = "ask" if stop.action == "ask" else "deny"
-            specific["permissionDecisionReason"] = stop.message()
+            specific.update(self.verdict(stop, field(payload, "tool_name")))
         if stop and stop.action == "halt":
             answer["continue"] = False
-            answer["stopReason"] = stop.message()
-            for_person.append(stop.message())
-        if context := "\n".join(filter(None, for_model + decision.for_model)):
+            answer["stopReason"] = stop.line()
+            if self.is_unattended and not decision.is_repeat:  # Its output has no trace of a stopReason.
+                for_person.append(stop.line())
+        if decision.instruction_output:
+            answer["decision"] = "block"
+            answer["reason"] = decision.instruction_output
+            specific["suppressOriginalPrompt"] = True
+        if context := "\n".join(filter(None, for_model)):
             specific["additionalContext"] = context
-        if shown := "\n".join(for_person + decision.for_person):
-            answer["systemMessage"] = shown
+        if for_person:
+            answer["systemMessage"] = "\n".join(for_person)
         if specific:
             answer["hookSpecificOutput"] = {"hookEventName": name, **specific}
         return answer
 
     def reply(self, payload: Json, decision: Decision) -> Reply:
         reply = Reply()
-        if decision.parting_words and os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk"):
+        if decision.parting_words and self.is_unattended and not os.environ.get("OVERLOOP_JOB"):
             # Plain `claude -p` prints nothing for a halted turn. The stderr of a failed SessionEnd hook it does print.
             reply.stderr = "\n" + decision.parting_words
             reply.exit_code = 1
@@ -2551,6 +3861,21 @@ class ClaudeCode(Host):
         registration = Registration(settings_path(project))
         registration.entries = [(event, matcher, hook_entry_for(python, lib)) for event, matcher in EVENTS.items()]
         return registration
+
+    def owns(self, entry: Any) -> bool:
+        return bool(module_of(entry))
+
+    def self_test(self, registration: Registration) -> tuple[list[str], list[Json]]:
+        entry = registration.entries[0][2]
+        call = {"session_id": "self-test", "hook_event_name": "PreToolUse", "tool_name": "Bash"}
+        payloads = [{**call, "tool_input": {"command": "make"}, "tool_use_id": attempt} for attempt in "123"]
+        return [entry["command"], *entry["args"]], payloads
+
+    def own_transcript(self, origin: Origin) -> str:
+        if not origin.agent:
+            return origin.transcript
+        name = os.path.basename(f"agent-{origin.agent}.jsonl")
+        return os.path.join(origin.transcript.removesuffix(".jsonl"), "subagents", name)
 
     def transcripts(self, origin: Origin) -> list[str]:
         subagents = os.path.join(origin.transcript.removesuffix(".jsonl"), "subagents")
@@ -2567,6 +3892,7 @@ class ClaudeCode(Host):
         usage = Usage(field(message, "id") or field(row, "uuid"), context, field(tokens, "output_tokens", int))
         usage.timestamp = field(row, "timestamp")
         usage.model = field(message, "model")
+        usage.is_fast = field(tokens, "speed") == "fast"
         return usage
 
 
@@ -2577,7 +3903,8 @@ class Price:
     """A model's list prices, in dollars for a million tokens of each kind."""
 
     fast = 1.0  # What fast mode multiplies every rate by.
-    long_prompt, long = 0, 1.0  # A prompt of more tokens than the first multiplies every rate by the second.
+    long_prompt = 0  # A prompt of more tokens than this
+    long = 1.0  # multiplies every rate by this.
 
     def __init__(self, input: float, output: float, cache_read: float, **others: float) -> None:
         self.input = input
@@ -2586,6 +3913,15 @@ class Price:
         self.cache_write = input * 1.25
         self.cache_write_1h = input * 2
         vars(self).update(others)
+
+    def of_rereading(self, usage: Usage) -> float:
+        """Return the dollars that it costs to read a request's context once more, from the cache."""
+        dollars = usage.context_tokens * self.cache_read / 10**6
+        if usage.is_fast:
+            dollars *= self.fast
+        if usage.context_tokens > self.long_prompt:
+            dollars *= self.long
+        return dollars
 
 
 # What Claude Code 2.1.358 charges in its own `total_cost_usd`; tests/test_prices.py holds every row to that.
@@ -2642,7 +3978,7 @@ LOG_BYTES = 64 << 10
 
 def home(*parts: str) -> str:
     """Return a path in overloop's data folder."""
-    return os.path.join(os.path.abspath(os.path.expanduser(os.environ.get("OVERLOOP_HOME") or "~/.overloop")), *parts)
+    return os.path.join(expand_home(os.environ.get("OVERLOOP_HOME") or "~/.overloop"), *parts)
 
 
 def make_folder(path: str) -> None:
@@ -2655,7 +3991,7 @@ def make_folder(path: str) -> None:
 def open_private(path: str, mode: str) -> Any:
     """Open a binary file for writing, creating it and its folder for the user alone."""
     make_folder(os.path.dirname(path))
-    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600))
 
 
 def remove(path: str) -> None:
@@ -2664,6 +4000,16 @@ def remove(path: str) -> None:
         os.unlink(path)
     except OSError:
         pass
+
+
+def replace_file(source: str, target: str) -> None:
+    """Rename a file over another. Windows refuses that while some process has the other open, so it is tried again."""
+    for _ in range(20 if os.name == "nt" else 0):
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            time.sleep(0.01)
+    return os.replace(source, target)
 
 
 def write_file(path: str, chunks: Iterable[bytes], mode: int = 0o600, sync: bool = False) -> None:
@@ -2676,15 +4022,31 @@ def write_file(path: str, chunks: Iterable[bytes], mode: int = 0o600, sync: bool
                 file.flush()
                 os.fsync(file.fileno())
         os.chmod(temporary, mode)
-        for tries_left in range(20 if os.name == "nt" else 0, -1, -1):
-            try:
-                return os.replace(temporary, path)
-            except PermissionError:  # Windows refuses while another process has the file open.
-                if not tries_left:
-                    raise
-                time.sleep(0.01)
+        replace_file(temporary, path)
     finally:
         remove(temporary)
+
+
+def append_file(path: str, data: bytes) -> None:
+    """Add to a file if that can be done."""
+    try:
+        with open_private(path, "ab") as file:
+            file.write(data)
+    except OSError:
+        pass
+
+
+def size_of(path: str) -> int:
+    """Return a file's size. A missing file is empty."""
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def json_line(row: Json) -> bytes:
+    """Return one line of a file of JSON objects."""
+    return encode(dumps(row) + "\n")
 
 
 def read_file(path: str) -> bytes:
@@ -2715,6 +4077,20 @@ def read_text(path: str) -> str:
         raise OverloopError(f"{path}, line {line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
 
 
+def explain_json_error(text: str, error: ValueError) -> str:
+    """Say where and why a person's file is not JSON."""
+    at = getattr(error, "pos", 0)
+    cause = getattr(error, "msg", str(error))
+    follows_comma = text[:at].rstrip().endswith(",") and text.startswith(("}", "]"), at)
+    if text.startswith(("//", "/*", "#"), at):
+        cause = "JSON does not allow comments"
+    elif "trailing comma" in cause or follows_comma:
+        cause = "JSON does not allow a trailing comma"
+        at = text.rfind(",", 0, at + 1)
+    line = text.count("\n", 0, at) + 1
+    return f"line {line}: {cause}"
+
+
 def parse_object(text: str, path: str) -> Json:
     """Parse the JSON object in a person's file. An empty file is an empty object."""
     try:
@@ -2722,14 +4098,7 @@ def parse_object(text: str, path: str) -> Json:
     except OverloopError as error:
         raise OverloopError(f"{path}: {error}") from None
     except ValueError as error:
-        at = getattr(error, "pos", 0)
-        cause, before, after = getattr(error, "msg", str(error)), text[:at].rstrip(), text[at:]
-        if after.startswith(("//", "/*", "#")):
-            cause = "JSON does not allow comments"
-        elif "trailing comma" in cause or (before.endswith(",") and after.startswith(("}", "]"))):
-            cause, at = "JSON does not allow a trailing comma", text.rfind(",", 0, at + 1)
-        line = text.count("\n", 0, at) + 1
-        raise OverloopError(f"{path}, line {line}: {cause}") from None
+        raise OverloopError(f"{path}, {explain_json_error(text, error)}") from None
     if not isinstance(value, dict):
         raise OverloopError(f"{path}: expected a JSON object, in {{ }}")
     return value
@@ -2737,46 +4106,72 @@ def parse_object(text: str, path: str) -> Json:
 
 def parse_row(line: bytes) -> Json:
     """Parse one line of a file of JSON objects. Anything unreadable is empty."""
+    text = line.decode("utf-8", "replace").removeprefix("\ufeff").strip()
     try:
-        row = loads(line.decode("utf-8", "replace").removeprefix("\ufeff").strip())
+        return dict(loads(text)) if text.startswith("{") else {}
     except (ValueError, RecursionError):
         return {}
-    return row if isinstance(row, dict) else {}
+
+
+def tell_job(row: Json) -> None:
+    """Report to `overloop run`, if it has started this session."""
+    if path := os.environ.get("OVERLOOP_JOB"):
+        append_file(path, json_line(row))
 
 
 def log_error(message: str) -> None:
     """Add a line to the bounded error log. This is the last resort, so it cannot fail."""
+    line = one_line(message, 500)
+    tell_job({"fault": line})
     try:
-        with open_private(home("errors.log"), "ab") as log:
-            log.write(encode(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {one_line(message, 500)}\n"))
-            full = log.tell() > LOG_BYTES
-        if full:
-            write_file(home("errors.log"), [read_file(home("errors.log"))[-LOG_BYTES // 2 :].partition(b"\n")[2]])
-    except OSError:
+        path = home("errors.log")
+        append_file(path, encode(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n"))
+        if size_of(path) > LOG_BYTES:
+            write_file(path, [read_file(path)[-LOG_BYTES // 2 :].partition(b"\n")[2]])
+    except (OSError, OverloopError):
         pass
 
 
+def try_lock(file: BinaryIO, shared: bool = False) -> bool:
+    """Lock an open file until it is closed or the process dies, and tell whether that could be done at once."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
 def lock(path: str) -> BinaryIO:
-    """Return an open file that holds an exclusive lock until it is closed or the process dies."""
+    """Return an open file that holds an exclusive lock."""
     file: BinaryIO = open_private(path, "ab")
     deadline = time.monotonic() + LOCK_WAIT
-    while True:
-        try:
-            if sys.platform == "win32":
-                import msvcrt
+    while not try_lock(file):
+        if time.monotonic() > deadline:
+            file.close()
+            remove(path)  # The next hook makes a new lock and does not wait at all.
+            raise OverloopError(f"gave up waiting for the lock {path}")
+        time.sleep(0.002)
+    return file
 
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
 
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return file
-        except OSError:
-            if time.monotonic() > deadline:
-                file.close()
-                remove(path)  # The next hook makes a new lock and does not wait at all.
-                raise OverloopError(f"gave up waiting for the lock {path}") from None
-            time.sleep(0.002)
+def is_still_held(file: BinaryIO, path: str) -> bool:
+    """Tell whether a lock is still the one at its path, and has not been given up on by others."""
+    return os.path.exists(path) and os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+
+
+def is_locked(path: str) -> bool:
+    """Tell whether some process holds a lock."""
+    if not os.path.exists(path):
+        return False
+    with open_private(path, "a+b") as file:
+        return not try_lock(file, shared=True)
 
 
 def stored(folder: str) -> list[tuple[float, int, str]]:
@@ -2794,10 +4189,13 @@ def stored(folder: str) -> list[tuple[float, int, str]]:
 
 def expired(folder: str, days: float, megabytes: float) -> list[str]:
     """Name the files past an age or a total size; 0 is no limit. The newest may exceed the size: it is in use."""
-    names, total, now = [], 0, time.time()
+    names = []
+    total = 0
     for index, (changed, size, name) in enumerate(stored(folder)):
         total += size
-        if (days and now - changed > days * DAY) or (megabytes and index and total > megabytes * 2**20):
+        is_too_old = days > 0 and time.time() - changed > days * DAY
+        is_too_much = megabytes > 0 and index > 0 and total > megabytes * 2**20
+        if is_too_old or is_too_much:
             names.append(name)
     return names
 
@@ -2806,15 +4204,16 @@ def expired(folder: str, days: float, megabytes: float) -> list[str]:
 
 # key: (default, the allowed words or the range of a number)
 OPTIONS: dict[str, tuple[Any, Any]] = {
-    "mode": ("deny", ("deny", "ask", "warn", "halt")),
+    "mode": ("deny", ("deny", "ask", "warn", "halt", "off")),
     "loop_threshold": (3, (2, 100)),
     "loop_window": (10, (1, 100)),
     "loop_exclude_tools": (["TodoWrite"], None),
+    "loop_exclude_commands": ([], None),
     "dedup_enabled": (True, None),
-    "dedup_tools": (["Read", "Grep", "Glob", "WebFetch", "Bash"], None),
+    "dedup_tools": (["Read", "Grep", "Glob", "WebFetch", "Bash", "PowerShell"], None),
     "truncate_enabled": (True, None),
-    "truncate_tools": (["Bash", "Grep", "Glob", "WebFetch"], None),
-    "truncate_max_chars": (10000, (500, 10**12)),
+    "truncate_tools": (["Bash", "PowerShell", "Grep", "Glob", "WebFetch"], None),
+    "truncate_max_chars": ("auto", (500, 10**12)),
     "similarity": ("hashed", ("hashed", "off", "model")),
     "similarity_threshold": (0.92, (0.1, 1)),
     "similarity_steps": (3, (2, 20)),
@@ -2822,13 +4221,18 @@ OPTIONS: dict[str, tuple[Any, Any]] = {
     "budget_calls": (0, (0, 10**12)),
     "budget_tokens": (0, (0, 10**12)),
     "notify_command": ([], None),
+    "summary": (True, None),
+    "context_notice_tokens": (200000, (0, 10**12)),
     "prices": ({}, None),
     "spill_max_days": (7.0, (0, 10**6)),
     "spill_max_mb": (500.0, (0, 10**9)),
 }
 RATES = {"input", "output", "cache_read", "cache_write", "cache_write_1h"}
 SHORT_VARIABLES = {"OVERLOOP_DEDUP": "dedup_enabled", "OVERLOOP_TRUNCATE": "truncate_enabled"}
-YES, NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off", "none")
+YES = ("1", "true", "yes", "on")
+NO = ("0", "false", "no", "off", "none")
+UNREADABLE_CONFIG = "until that is fixed, overloop only warns"
+MULTIPLES = {"k": 10**3, "m": 10**6}
 
 
 def parse_option(key: str, value: Any) -> Any:
@@ -2838,26 +4242,41 @@ def parse_option(key: str, value: Any) -> Any:
     if isinstance(default, dict):
         return parse_prices(value)
     if isinstance(default, list):
-        return [] if word in NO else parse_list(value, commas=key != "notify_command")
+        return [] if word in NO else parse_list(key, value)
     if isinstance(default, bool):
         if word not in YES + NO:
             raise ValueError("true or false")
         return word in YES
-    if isinstance(default, str):
-        if not allowed:
-            if not isinstance(value, str):
-                raise ValueError("a folder's path")
-            return value
-        if (word := "off" if word in NO else word) not in allowed:
-            raise ValueError("one of " + ", ".join(allowed))
-        return word
+    if default == "auto":
+        return word if word == "auto" else parse_number(word, int, allowed, "auto, or ")
+    if not isinstance(default, str):
+        return parse_number(word, type(default), allowed)
+    if allowed:
+        return parse_choice("off" if word in NO else word, allowed)
+    if not isinstance(value, str):
+        raise ValueError("a folder's path")
+    return value
+
+
+def parse_choice(word: str, choices: Sequence[str]) -> str:
+    """Return a word that must be one of several."""
+    if word not in choices:
+        raise ValueError("one of " + ", ".join(choices))
+    return word
+
+
+def parse_number(word: str, kind: type, limits: tuple[float, float], otherwise: str = "") -> Any:
+    """Return an int or a float within its limits. It may be written 500k or 2M."""
+    low, high = limits
+    multiple = MULTIPLES.get(word[-1:], 1)
     try:
-        number = 0.0 if word in NO else float(word)
-        if allowed[0] <= number <= allowed[1] and number == type(default)(number):
-            return type(default)(number)
+        number = 0.0 if word in NO else round(float(word[:-1] if multiple > 1 else word) * multiple, 9)
+        if low <= number <= high and number == kind(number):
+            return kind(number)
     except ValueError:
         pass
-    raise ValueError(f"a {'whole ' * isinstance(default, int)}number from {allowed[0]} to {allowed[1]:,}")
+    noun = "whole number" if kind is int else "number"
+    raise ValueError(f"{otherwise}a {noun} from {low} to {high:,}")
 
 
 def parse_prices(value: Any) -> Json:
@@ -2868,21 +4287,20 @@ def parse_prices(value: Any) -> Json:
             return False
         return all(type(rate) in (int, float) and 0 <= rate < 1e9 for rate in rates.values())
 
-    prices = parse_row(encode(value)) or value if isinstance(value, str) else value
+    prices = parse_row(encode(f'{{"prices": {value}}}')).get("prices") if isinstance(value, str) else value
     if not isinstance(prices, dict) or not all(map(is_price, prices.values())):
         raise ValueError('dollars for a million tokens, such as {"my-model": {"input": 3, "output": 15}}')
     return prices
 
 
-def parse_list(value: Any, commas: bool) -> list[str]:
-    """Return a list of strings from a list, from JSON text or, for tool names, from "a, b"."""
-    try:
-        if isinstance(value, str) and value.lstrip().startswith("["):
-            value = loads_bounded(value)
-        elif isinstance(value, str) and commas:
-            value = value.replace(",", " ").split()
-    except (ValueError, OverloopError):
-        pass
+def parse_list(key: str, value: Any) -> list[str]:
+    """Return a list of strings from a list, from JSON text or, for tools and commands, from "a, b"."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = parse_row(encode(f'{{"list": {value}}}')).get("list")
+    elif isinstance(value, str) and key.endswith("_tools"):
+        value = value.replace(",", " ").split()
+    elif isinstance(value, str) and key.endswith("_commands"):
+        value = [glob.strip() for glob in value.split(",") if glob.strip()]
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise ValueError('a list of strings, such as ["a", "b"]')
     return value
@@ -2900,27 +4318,6 @@ def read_config_file() -> Json:
         return parse_object(quoted, home("config.json"))
 
 
-def load_config() -> tuple[Config, list[str]]:
-    """Return the settings in force and what is wrong with them. A bad value gives way to the default."""
-    config, problems = {key: default for key, (default, _) in OPTIONS.items()}, []
-    try:
-        given = [(key, key, value) for key, value in read_config_file().items() if value is not None]
-    except (OverloopError, OSError) as error:
-        given, problems = [], [f"{error}; the defaults apply"]
-    variables = {**SHORT_VARIABLES, **{"OVERLOOP_" + key.upper(): key for key in OPTIONS}}
-    given += [(f"{name} ({key})", key, os.environ[name]) for name, key in variables.items() if os.environ.get(name)]
-    for name, key, value in given:
-        if key in OPTIONS:
-            try:
-                config[key] = parse_option(key, value)
-            except ValueError as error:
-                config[key] = OPTIONS[key][0]
-                problems.append(f"{name} must be {error}, not {dumps(value)[:60]}; using {dumps(config[key])}")
-        elif (key, str(value)) != ("version", str(FORMAT)):
-            problems.append(f"config.json has the unknown key {key[:60]!r}; the nearest is {nearest(key, OPTIONS)!r}")
-    return Config(config), problems
-
-
 def nearest(word: str, choices: Iterable[str]) -> str:
     """Return the choice that shares the most letter pairs with a misspelt word."""
 
@@ -2930,18 +4327,290 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return max(choices, key=lambda choice: len(pairs(word) & pairs(choice)) / len(pairs(word) | pairs(choice)))
 
 
+def load_config() -> tuple[Config, list[str]]:
+    """Return the settings in force and what is wrong with them. A bad value gives way to the default."""
+    values = {key: default for key, (default, _) in OPTIONS.items()}
+    problems = []
+    try:
+        given = [(key, key, value) for key, value in read_config_file().items() if value is not None]
+    except (OverloopError, OSError) as error:
+        given = [("mode", "mode", "warn")]  # The file may hold exclusions, so blocking by the defaults could be wrong.
+        problems.append(f"{error}; {UNREADABLE_CONFIG}")
+    variables = {**SHORT_VARIABLES, **{"OVERLOOP_" + key.upper(): key for key in OPTIONS}}
+    given += [(f"{name} ({key})", key, os.environ[name]) for name, key in variables.items() if os.environ.get(name)]
+    for name, key, value in given:
+        if key in OPTIONS:
+            try:
+                values[key] = parse_option(key, value)
+            except ValueError as error:
+                values[key] = OPTIONS[key][0]
+                problems.append(f"{name} must be {error}, not {dumps(value)[:60]}; using {dumps(values[key])}")
+        elif (key, str(value)) != ("version", str(FORMAT)):
+            problems.append(f"config.json has the unknown key {key[:60]!r}; the nearest is {nearest(key, OPTIONS)!r}")
+    return Config(values), problems
+
+
+def parse_span(text: str) -> float | None:
+    """Return the seconds in a span such as 30m, 12h, 7d or 2w, or None if it is not one."""
+    units = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+    try:
+        number = float(text[:-1])
+    except ValueError:
+        return None
+    return number * units[text[-1]] if text[-1] in units and 0 <= number < 1e9 else None
+
+
+# ---- Pauses
+
+DEFAULT_PAUSE = "30m"
+LONGEST_PAUSE = 30 * DAY
+
+
+def read_pauses() -> dict[str, float]:
+    """Return when each pause that is in force ends. Its key is the start of a session's id, or empty for all."""
+    pauses = field(parse_row(read_file(home("pause.json"))), "until", dict)
+    now = time.time()
+    return {key: end for key, end in pauses.items() if type(end) in (int, float) and 0 < end - now <= LONGEST_PAUSE + 1}
+
+
+def write_pauses(pauses: dict[str, float]) -> None:
+    """Store the pauses."""
+    if pauses:
+        write_file(home("pause.json"), [json_line({"version": FORMAT, "until": pauses})])
+    elif os.path.exists(home("pause.json")):
+        os.unlink(home("pause.json"))
+
+
+def paused_until(session: str) -> float:
+    """Return when a session's pause ends, or 0 if it has none."""
+    return max((end for start, end in read_pauses().items() if session.startswith(start)), default=0)
+
+
+def start_pause(span: str, session: str) -> int:
+    """Pause one session, or with no id all of them, and return when that ends."""
+    seconds = parse_span(span.strip().lower())
+    if not seconds or seconds > LONGEST_PAUSE:
+        raise OverloopError(f"{span!r} is not a length of time up to 30d; give 30m, 2h or 1d")
+    end = round(time.time() + seconds)
+    write_pauses({**read_pauses(), session: end})
+    return end
+
+
+def end_pauses(session: str) -> bool:
+    """End the pauses that cover a session, or with no id every pause. Tell whether there was one."""
+    pauses = read_pauses()
+    others = {key: end for key, end in pauses.items() if not session.startswith(key) and not key.startswith(session)}
+    write_pauses(others)
+    return others != pauses
+
+
+def time_of_day(when: float) -> str:
+    """Return a time as the local hour and minute, with its date unless that is today."""
+    is_today = time.localtime(when)[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M" if is_today else "%Y-%m-%d %H:%M", time.localtime(when))
+
+
+# ---- Secrets
+
+# This runs on every call, so it does without `re`. Each search is bounded, so it takes linear time.
+LETTERS_AND_DIGITS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+NAME_CHARS = LETTERS_AND_DIGITS + "_-"
+SECRET_WORDS = ("secret", "token", "password", "passwd", "passphrase", "cookie", "authorization", "credential")
+SECRET_STEMS = ("secret", "token", "pass", "pwd", "key", "cookie", "authorization", "credential", "sig=")
+SECRET_ENDINGS = ("key", "pass", "pwd")  # Only at the end of a longer name, such as DB_PASS or AccountKey.
+SCHEMES = ("bearer ", "basic ", "token ")
+KEY_PREFIXES = (
+    *("sk-", "sk_", "rk_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xox", "hf_", "npm_"),
+    *("pypi-", "AKIA", "ASIA", "AIza", "eyJ"),
+)
+# A program, and its flag that takes a password.
+PASSWORD_FLAGS = (("mysql", " -p"), ("login ", " -p "), ("sshpass", " -p "), ("sshpass", " -p"), ("redis-cli", " -a "))
+SECRET_TAG = "[secret-"
+LONGEST_SECRET = 3000
+
+
+def places_of(mark: str, text: str) -> Iterator[int]:
+    """Yield each place where a mark begins."""
+    at = text.find(mark)
+    while at >= 0:
+        yield at
+        at = text.find(mark, at + len(mark))
+
+
+def run_length(text: str, at: int, chars: str, limit: int) -> int:
+    """Count the characters from a place on that are all among some."""
+    piece = text[at : at + limit]
+    return len(piece) - len(piece.lstrip(chars))
+
+
+def value_at(text: str, at: int) -> tuple[int, int]:
+    """Return the span of the quoted or bare value that begins at a place."""
+    at += run_length(text, at, "\\", 3)
+    quote = text[at : at + 1]
+    is_quoted = quote in ("'", '"')
+    start = at + 1 if is_quoted else at
+    piece = text[start : start + LONGEST_SECRET]
+    for end in (quote, "\n") if is_quoted else " \n\t\r\"',;&":
+        piece = piece.partition(end)[0]
+    return start, start + len(piece.rstrip("\\"))
+
+
+def is_secret_name(name: str) -> bool:
+    """Tell whether the value of a variable, a flag or a field with this name is a secret."""
+    lowered = name.lower()
+    if any(lowered.endswith(word) or f"{word}_" in lowered for word in SECRET_WORDS):
+        return True
+    if not lowered.endswith(SECRET_ENDINGS) or len(lowered) < 5:
+        return False
+    at = len(name) - (4 if lowered.endswith("pass") else 3)
+    return name[at - 1] in "_-" or name[at].isupper() or lowered.endswith(("apikey", "secretkey", "accesskey"))
+
+
+def named_secrets(text: str, lowered: str) -> Iterator[tuple[int, int]]:
+    """Find the values of names such as `password`, in assignments, headers, JSON, flags and queries."""
+    for at in (at for stem in SECRET_STEMS for at in places_of(stem, lowered)):
+        lead = text[max(at - 40, 0) : at].rstrip(NAME_CHARS)
+        start = max(at - 40, 0) + len(lead)
+        end = at + run_length(text, at, NAME_CHARS, 40)
+        name = text[start:end]
+        is_in_query = lead.endswith(("?", "&")) and name.lower() in ("key", "sig", "pass", "pwd")
+        if not is_in_query and not is_secret_name(name):
+            continue
+        sign = end + run_length(text, end, "\\\"' ", 5)
+        if text[sign : sign + 1] in (":", "="):
+            value = sign + 1 + run_length(text, sign + 1, " ", 3)
+        elif text[end : end + 1] == " " and (name.startswith("--") or "secret_" in name or "_token" in name):
+            value = end + 1
+        else:
+            continue
+        if not lowered.startswith((*SCHEMES, "-"), value):
+            span = value_at(text, value)
+            if span[1] - span[0] >= 4 or span[0] > value:
+                yield span
+
+
+def credentials(text: str, lowered: str) -> Iterator[tuple[int, int]]:
+    """Find what follows `Bearer`, a program's password flag or `-u user:`, and what precedes the @ of a URL."""
+    for scheme in SCHEMES:
+        for at in places_of(scheme, lowered):
+            start, end = value_at(text, at + len(scheme))
+            if end - start >= 8 and (scheme == "bearer " or "authorization" in lowered[max(at - 20, 0) : at]):
+                yield start, end
+    for program, flag in PASSWORD_FLAGS:
+        for at in places_of(program, text):
+            if (place := text[at : at + 200].partition("\n")[0].find(flag)) >= 0:
+                yield value_at(text, at + place + len(flag))
+    for flag in (" -u ", " --user "):
+        for at in places_of(flag, text):
+            start, end = value_at(text, at + len(flag))
+            if ":" in text[start:end] and "://" not in text[start:end]:
+                yield text.index(":", start) + 1, end
+    for at in places_of("://", text):
+        authority = "".join(text[at + 3 : at + 500].split(None, 1)[:1]).partition("/")[0]
+        login = authority.rpartition("@")[0]
+        if ":" in login or len(login) >= 8:
+            yield at + 3 + login.find(":") + 1, at + 3 + len(login)
+
+
+def looks_random(word: str) -> bool:
+    """Tell a generated key from a name such as sk-learn-experiments."""
+    runs = word.replace("_", "-").replace(".", "-").split("-")
+    has_long_run = any(len(run) >= 12 and not run.isalpha() for run in runs)
+    return len(word) >= 12 and (has_long_run or len([char for char in word[:60] if char.isupper()]) > 2)
+
+
+def known_keys(text: str) -> Iterator[tuple[int, int]]:
+    """Find keys by their well-known prefixes, and private keys."""
+    for prefix in KEY_PREFIXES:
+        for at in places_of(prefix, text):
+            if at and text[at - 1] in NAME_CHARS:
+                continue
+            end = at + run_length(text, at, NAME_CHARS + ".", LONGEST_SECRET)
+            if looks_random(text[at + len(prefix) : end]):
+                yield at, end
+    for at in places_of("PRIVATE KEY-----", text):
+        start = at + len("PRIVATE KEY-----")
+        if "BEGIN" in text[max(at - 30, 0) : at]:
+            yield start, start + len(text[start : start + 2 * LONGEST_SECRET].partition("-----END")[0])
+    at = 0
+    for line in text.split("\n"):
+        if 64 <= len(line) <= 78 and not line.strip(LETTERS_AND_DIGITS + "+/=") and not line.islower():
+            yield at, at + len(line)  # One line of a key whose first line has been cut off.
+        at += len(line) + 1
+
+
+def tag_for(secret: str) -> str:
+    """Return what stands for a secret. Equal ones stay equal, and different ones differ."""
+    return f"{SECRET_TAG}{seal(digest(secret))[2:8]}]"
+
+
+def conceal(text: str, name: str = "") -> str:
+    """Mask the obvious secrets in a text, which may be the value of a named field."""
+    if text and is_secret_name(name):
+        return tag_for(text)
+    lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
+    pieces = []
+    done = 0
+    for start, end in sorted({*named_secrets(text, lowered), *credentials(text, lowered), *known_keys(text)}):
+        if start == end or text.startswith(SECRET_TAG, start):
+            continue
+        if start >= done:
+            pieces += [text[done:start], tag_for(text[start:end])]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def number_secrets(text: str) -> str:
+    """Replace the tags of secrets by 1, 2 and so on, so that a file to be shared says nothing about them."""
+    first, *pieces = text.split(SECRET_TAG)
+    numbers: dict[str, int] = {}
+    for index, piece in enumerate(pieces):
+        if piece[:6].isalpha() and piece[6:7] == "]":
+            pieces[index] = f"{numbers.setdefault(piece[:6], len(numbers) + 1)}{piece[6:]}"
+    return SECRET_TAG.join([first, *pieces])
+
+
 # ---- The machine: files, spills and transcripts
 
 CHUNK = 1 << 20
+TRANSCRIPT_TAILS = (128 << 10, 4 << 20)
+COPY_PREFIX = "overloop-spill-"
 STAMP_BYTES = 1 << 20  # Four times what Claude Code reads whole. A larger file is known by its times and size alone.
 
 
 def delete_spills(names: Iterable[str]) -> None:
-    """Delete spill files and what is recorded about them."""
+    """Delete spill files, what is recorded about them, and their copies in a host's own folder."""
     for name in names:
         remove(home("spill", name))
         if name.endswith(".txt"):
-            remove(home("spill-info", name[:16] + ".json"))
+            info = home("spill-info", name[:16] + ".json")
+            copy = field(parse_row(read_file(info)), "copy")
+            if os.path.basename(copy) == COPY_PREFIX + name:
+                remove(copy)
+            remove(info)
+
+
+def spill_folder() -> str:
+    """Return the spill folder as the agent is told it. A permission rule does not match through a link."""
+    return os.path.realpath(home("spill"))
+
+
+def last_usage(path: str, host: Host) -> Usage | None:
+    """Return the usage of the latest request in a transcript, from no more than its last few megabytes."""
+    for tail in TRANSCRIPT_TAILS if os.path.isfile(path) else ():
+        with open(path, "rb") as file:
+            file.seek(max(size_of(path) - tail, 0))
+            lines = file.read(tail).split(b"\n")
+        for line in reversed(lines):
+            usage = host.usage(parse_row(line)) if b"usage" in line else None
+            if usage and usage.context_tokens:
+                return usage
+    return None
+
+
+def whereabouts(origin: Origin, host: Host) -> Json:
+    """Return the fields by which everything that is stored can be filtered."""
+    return {"project": origin.project[:1000], "session": origin.session[:200], "host": host.name}
 
 
 def link_or_copy(source: str, target: str) -> None:
@@ -2963,6 +4632,16 @@ class Machine(World):
         self.config = config
         self.host = host
         self.origin = origin
+
+    def conceal(self, text: str, name: str = "") -> str:
+        return conceal(text, name)
+
+    def context(self) -> Context:
+        usage = last_usage(self.host.own_transcript(self.origin), self.host)
+        if not usage:
+            return Context()
+        price = price_of(usage.model, self.config.prices)
+        return Context(usage.context_tokens, price.of_rereading(usage) if price else None)
 
     def timestamp(self) -> str:
         return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(self.now))
@@ -3005,28 +4684,30 @@ class Machine(World):
     def spill_path(self, call: Call, survey: Survey) -> str:
         name = digest(dumps([self.origin.session, call.tool, call.target, survey.fingerprint]))
         if folder := self.host.readable_folder(self.origin):
-            return os.path.join(folder, f"overloop-spill-{name}.txt")
-        return home("spill", f"{name}.txt")
+            return os.path.join(folder, f"{COPY_PREFIX}{name}.txt")
+        return os.path.join(spill_folder(), f"{name}.txt")
 
     def looks_into_spill(self, call: Call) -> bool:
-        target = f"{call.command} {call.path} {field(call.input, 'path')}".replace("\\", "/")
-        if "/spill" not in target:
+        target = f"{call.command} {call.path} {field(call.input, 'path')} ".replace("\\", "/")
+        if "spill" not in target:
             return False
-        return any(f"{folder}/spill" in target for folder in (os.path.basename(home()), "OVERLOOP_HOME"))
+        folders = (home("spill"), spill_folder(), ".overloop/spill", "OVERLOOP_HOME/spill", "OVERLOOP_HOME}/spill")
+        names = [folder.replace("\\", "/") + end for folder in folders for end in "/ '\""]
+        return COPY_PREFIX in target or any(name in target for name in names)
 
     def save_spill(self, path: str, call: Call, result: Result) -> None:
         name = path.removesuffix(".txt")[-16:]
-        write_file(home("spill", name + ".txt"), self.chunks(result))
-        if self.host.readable_folder(self.origin):
-            link_or_copy(home("spill", name + ".txt"), path)
         info = {
             "version": FORMAT,
             "tool": call.tool,
-            "summary": step_of(call).label,
+            "summary": number_secrets(step_of(call, self).label),
             "chars": survey_of(result, self).chars,
-            "session": self.origin.session[:200],
-            "project": self.origin.project[:1000],
+            **whereabouts(self.origin, self.host),
         }
+        write_file(home("spill", name + ".txt"), self.chunks(result))
+        if self.host.readable_folder(self.origin):
+            link_or_copy(home("spill", name + ".txt"), path)
+            info["copy"] = path
         write_file(home("spill-info", name + ".json"), [encode(dumps(info))])
         delete_spills(expired("spill", self.config.spill_max_days, self.config.spill_max_mb))
 
@@ -3056,7 +4737,8 @@ class Machine(World):
 # ---- Session state
 
 STATE_BYTES = 240 << 10
-STATE_VERSION = 2  # Raise it when a field of a Record is renamed or changes its meaning.
+SMALL_HISTORY = 2000  # Bytes. It holds the last two laps of a loop, so over a hundred agents can be watched at once.
+STATE_VERSION = 3  # Raise it when a field of a Record is renamed or changes its meaning.
 MARSHAL_VERSION = 4  # The newest that every supported Python reads, so hooks on different Pythons share their state.
 RECORDS = {kind.__name__: kind for kind in Record.__subclasses__()}
 
@@ -3096,104 +4778,229 @@ def pack(record: Record) -> bytes:
     return marshal.dumps(flattened(record), MARSHAL_VERSION)
 
 
-def state_path(session: str) -> str:
-    """Return the file that holds a session's run and histories."""
-    return home("state", digest(session) + ".state")
+def unpack(packed: bytes) -> Any:
+    """Undo `pack`."""
+    return restored(marshal.loads(packed))
 
 
-def state_header(body: bytes) -> bytes:
-    """Return the first line of a state file. Whatever does not match it, torn or from another version, is dropped."""
-    return f"overloop state {STATE_VERSION} {__version__} {digest(body)}".encode()
+def session_file(session: str, ending: str) -> str:
+    """Return one of the files that are kept for a session."""
+    return home("state", f"{digest(session)}.{ending}")
+
+
+def sealed(body: bytes, faults: int) -> bytes:
+    """Put a header before stored state. What does not match it is dropped: torn, older than a fault, or foreign."""
+    return f"overloop state {STATE_VERSION} {__version__} {faults} {digest(body)}\n".encode() + body
+
+
+def read_sealed(path: str, faults: int) -> bytes:
+    """Return the state in a file, or nothing if it must be dropped."""
+    content = read_file(path)
+    body = content.partition(b"\n")[2]
+    return body if content == sealed(body, faults) else b""
+
+
+def count_faults(session: str) -> int:
+    """Return how many of a session's hooks have failed. Each leaves one byte."""
+    return size_of(session_file(session, "faults"))
+
+
+def note_fault(session: str) -> None:
+    """Void a session's histories and its lock: with an event missing, a history could justify a wrong block."""
+    append_file(session_file(session, "faults"), b".")
+    remove(session_file(session, "state"))  # This much works on a full disk too.
 
 
 class State:
     """A session's run, one agent's history, and the other agents' histories still packed."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.path = state_path(origin.session)
+    def __init__(self, origin: Origin, faults: int) -> None:
+        self.origin = origin
+        self.faults = faults
         self.key = digest(origin.agent)
+        self.stem = f"{digest(origin.process)}." if os.path.exists(self.own_path()) else ""
+        self.owner = origin.process
         self.run = Run()
         self.history = History()
         self.others: dict[str, bytes] = {}
-        header, _, body = read_file(self.path).partition(b"\n")
-        if header == state_header(body):
-            run, self.others = marshal.loads(body)
+        if body := read_sealed(self.path("state"), faults):
+            self.owner, run, self.others = marshal.loads(body)
             self.run = restored(run)
+        elif meter := read_sealed(self.path("meter"), 0):
+            self.run.meter = unpack(meter)
         if self.key in self.others:
-            self.history = restored(marshal.loads(self.others.pop(self.key)))
+            self.history = unpack(self.others.pop(self.key))
 
-    def body(self) -> bytes:
-        """Return the state as bytes."""
-        return marshal.dumps((flattened(self.run), {**self.others, self.key: pack(self.history)}), MARSHAL_VERSION)
+    def own_path(self) -> str:
+        """Return the state file of this process, which exists only if another had the session first."""
+        return session_file(self.origin.session, f"{digest(self.origin.process)}.state")
 
-    def save(self) -> None:
-        """Write the state. To stay in bounds it drops the agents idle the longest, then old steps."""
+    def path(self, ending: str) -> str:
+        """Return one of this state's files."""
+        return session_file(self.origin.session, self.stem + ending)
+
+    def part_from_owner(self) -> None:
+        """Give a process that resumes another's session a state of its own, since the other may still be running."""
+        if self.owner != self.origin.process:
+            self.stem = f"{digest(self.origin.process)}."
+            self.owner = self.origin.process
+            self.history = History()
+            self.others = {}
+
+    def count_missed_calls(self) -> None:
+        """Add to the meter the calls that went through because of a fault."""
+        if missed := size_of(session_file(self.origin.session, "missed")):
+            self.run.meter.calls += missed
+            remove(session_file(self.origin.session, "missed"))
+
+    def packed_histories(self, room: int) -> dict[str, bytes]:
+        """Return all histories in so many bytes. Large and idle ones shrink first, and only then is any dropped."""
+        packed = {**self.others, self.key: pack(self.history)}
+        while len(packed) > 0 and sum(len(key) + len(body) + 10 for key, body in packed.items()) > room:
+            idleness = {key: len(packed) - place for place, key in enumerate(packed)}
+            large = [key for key, body in packed.items() if len(body) > SMALL_HISTORY]
+            key = max(large, key=lambda key: len(packed[key]) * idleness[key], default=next(iter(packed)))
+            history = unpack(packed[key])
+            history.shrink()
+            if large and len(smaller := pack(history)) < len(packed[key]):
+                packed[key] = smaller
+            else:
+                del packed[key]
+        return packed
+
+    def save(self, has_budget: bool) -> None:
+        """Write the state. With a budget its meter gets a copy of its own, which no fault voids."""
         if self.history.run_number != self.run.number:
             self.others = {}
-        while len(body := self.body()) > STATE_BYTES and (self.others or self.history.steps):
-            if self.others:
-                del self.others[next(iter(self.others))]
-            else:
-                del self.history.steps[: len(self.history.steps) // 4 + 1]
-        # Not write_file: a rename over a file makes ext4 flush it, and a history that lacks an event is best lost.
-        remove(self.path)
-        with open_private(self.path, "wb") as file:
-            file.write(state_header(body) + b"\n" + body)
+        histories = self.packed_histories(STATE_BYTES - len(pack(self.run)))
+        body = marshal.dumps((self.owner, flattened(self.run), histories), MARSHAL_VERSION)
+        if has_budget:
+            write_file(self.path("meter"), [sealed(pack(self.run.meter), 0)])
+        # In place: a rename over a file makes ext4 flush it, and Windows cannot delete one that a reader has open.
+        with open_private(self.path("state"), "r+b") as file:
+            file.write(sealed(body, self.faults))
+            file.truncate()
 
 
 # ---- The ledger
 
 COUNTERS: tuple[Count, ...] = (
-    "loops_blocked",
-    "loop_warnings",
-    "reads_blocked",
-    "outputs_trimmed",
-    "halts",
-    "chars_saved",
-    "runs",
-    "runs_looped",
+    *("loops_blocked", "loop_warnings", "reads_blocked", "outputs_trimmed", "halts", "chars_saved", "runs"),
+    *("runs_looped", "loops", "overruled", "asked_again", "notice_chars"),
 )
 # Ledger rows are summed ever more coarsely as they age: (up to this age, by this period). Older ones go by day.
 LEDGER_PERIODS = ((2 * HOUR, MINUTE), (2 * DAY, 15 * MINUTE))
-LEDGER_SLACK, LEDGER_SESSIONS = 128 << 10, 2000
+LEDGER_SLACK = 128 << 10
+# Only the latest sessions and projects keep their names, and only the latest rows their own day. No count is lost.
+LEDGER_SESSIONS = 2000
+LEDGER_PROJECTS = 1000
+LEDGER_ROWS = 12000
 
 
-def json_line(row: Json) -> bytes:
-    """Return one line of a file of JSON objects."""
-    return encode(dumps(row) + "\n")
+def ledger_row(row: Json) -> Json | None:
+    """Return a row of the ledger with all its names and only its sound counts, or None if it has no time."""
+    if not 0 < field(row, "time", int) < 2**34:
+        return None
+    sound: Json = {"time": row["time"], "host": field(row, "host") or ClaudeCode.name}
+    for key in ("project", "session", "guard"):
+        sound[key] = field(row, key)
+    for key, count in row.items():
+        if key in COUNTERS and type(count) is int and count:
+            sound[key] = count
+    if "host" not in row and "runs_looped" in sound:  # 0.1.0 counted no episodes, but such a run had one at least.
+        sound["loops"] = sound["runs_looped"]
+    return sound
 
 
-def read_ledger() -> tuple[list[Json], int]:
-    """Return the ledger's rows, and how many of its lines are damaged."""
-    rows, damaged = [], 0
-    if os.path.exists(home("ledger.jsonl")):
-        with open(home("ledger.jsonl"), "rb") as file:
-            for line in filter(bytes.strip, file):
-                row = parse_row(line)
-                if 0 < field(row, "time", int) < 2**34:
-                    names = {key: field(row, key) for key in ("project", "session", "guard")}
-                    counts: Json = {name: row[name] for name in COUNTERS if field(row, name, int)}
-                    rows.append({"time": row["time"], **names, **counts})
-                elif "version" not in row:
-                    damaged += 1
+def parse_ledger(lines: Iterable[bytes]) -> tuple[list[Json], int]:
+    """Return the rows in some of the ledger's lines, and how many of those lines are damaged."""
+    rows = []
+    damaged = 0
+    for line in filter(bytes.strip, lines):
+        parsed = parse_row(line)
+        if row := ledger_row(parsed):
+            rows.append(row)
+        elif "version" not in parsed:
+            damaged += 1
     return rows, damaged
 
 
-def fold_ledger(now: float) -> None:
-    """Sum the ledger's rows by period, so that it stays small and no count is lost."""
+def read_ledger(wanted: Callable[[bytes], bool] = bool) -> tuple[list[Json], int]:
+    """Parse the ledger's lines, or only those that pass a quick test."""
+    if not os.path.exists(home("ledger.jsonl")):
+        return [], 0
+    with open(home("ledger.jsonl"), "rb") as file:
+        return parse_ledger(filter(wanted, file))
+
+
+def rows_of_session(session: str) -> list[Json]:
+    """Return the ledger's rows for the sessions whose id starts so."""
+    hint = encode(session) if session.isascii() and session.replace("-", "").isalnum() else b""
+    return [row for row in read_ledger(lambda line: hint in line)[0] if row["session"].startswith(session)]
+
+
+def total(rows: list[Json]) -> Json:
+    """Sum ledger rows."""
+    sums: Json = dict.fromkeys(COUNTERS, 0)
+    for row in rows:
+        for name in sums.keys() & row.keys():
+            sums[name] += row[name]
+    kept_out = max(sums["chars_saved"] + sums["notice_chars"], 0)
+    sums["tokens_saved_estimate"] = int(sums["chars_saved"] / CHARS_PER_TOKEN)
+    sums["tokens_kept_out_estimate"] = kept_out // CHARS_PER_TOKEN
+    return sums
+
+
+def name_if_among_first(name: str, kept: set[str], limit: int) -> str:
+    """Return a name if it is one of the first so many that were offered, and nothing if not."""
+    if len(kept) < limit:
+        kept.add(name)
+    return name if name in kept else ""
+
+
+def period_of(when: int, now: float) -> tuple[int, ...]:
+    """Return what is equal for two times whose rows are to be summed."""
+    for age, period in LEDGER_PERIODS:
+        if now - when < age:
+            return period, when // period
+    return time.localtime(when)[:3]
+
+
+def folded(rows: list[Json], now: float) -> list[Json]:
+    """Sum rows by period, so that they stay few."""
     sums: dict[tuple[Any, ...], Json] = {}
     sessions: set[str] = set()
-    for row in sorted(read_ledger()[0], key=lambda row: -row["time"]):
-        if len(sessions) < LEDGER_SESSIONS:
-            sessions.add(row["session"])
-        row["session"] = row["session"] if row["session"] in sessions else ""
-        period = next((period for age, period in LEDGER_PERIODS if now - row["time"] < age), 0)
-        when = (period, row["time"] // period) if period else time.localtime(row["time"])[:3]
-        total = sums.setdefault((when, row["project"], row["session"], row["guard"]), row)
-        if total is not row:
-            total.update({name: total.get(name, 0) + row[name] for name in COUNTERS if name in row})
-    body = b"".join(encode(dumps(row) + "\n") for row in reversed(sums.values()))
-    write_file(home("ledger.jsonl"), [encode(dumps({"version": FORMAT, "folded": len(body)}) + "\n"), body], sync=True)
+    projects: set[str] = set()
+    for row in sorted(rows, key=lambda row: -row["time"]):
+        row["session"] = name_if_among_first(row["session"], sessions, LEDGER_SESSIONS)
+        row["project"] = name_if_among_first(row["project"], projects, LEDGER_PROJECTS)
+        period = period_of(row["time"], now)
+        if len(sums) >= LEDGER_ROWS:
+            row["session"] = ""
+            period = period if now - row["time"] < 8 * DAY else ()
+        first = sums.setdefault((period, row["project"], row["session"], row["guard"], row["host"]), row)
+        for name in COUNTERS if first is not row else ():
+            if name in row:
+                first[name] = first.get(name, 0) + row[name]
+    return list(sums.values())[::-1]
+
+
+def fold_ledger(now: float) -> None:
+    """Fold the ledger. The slow part is done without its lock, and what others append meanwhile is carried over."""
+    path = home("ledger.jsonl")
+    with open_private(home("fold.lock"), "ab") as folding:
+        if not try_lock(folding):
+            return
+        with open(path, "rb") as file:
+            old = file.read()
+        old = old[: old.rfind(b"\n") + 1]
+        body = b"".join(map(json_line, folded(parse_ledger(old.split(b"\n"))[0], now)))
+        with lock(home("ledger.lock")) as held:
+            with open(path, "rb") as file:
+                file.seek(len(old))
+                appended = file.read()
+            if is_still_held(held, home("ledger.lock")):
+                write_file(path, [json_line({"version": FORMAT, "folded": len(body)}), body, appended], sync=True)
 
 
 def ends_with_newline(file: BinaryIO) -> bool:
@@ -3202,37 +5009,36 @@ def ends_with_newline(file: BinaryIO) -> bool:
     return file.read() == b"\n"
 
 
-def record(rows: list[Json], now: float) -> None:
-    """Append rows to the ledger, and fold it each time it has doubled."""
-    with lock(home("ledger.lock")):
-        with open_private(home("ledger.jsonl"), "a+b") as ledger:
-            ledger.seek(0)
-            header = ledger.readline(100)
-            if not header:
-                ledger.write(json_line({"version": FORMAT}))
-            elif not ends_with_newline(ledger):  # A hook was killed in mid-line.
-                ledger.write(b"\n")
-            ledger.write(b"".join(map(json_line, rows)))
-            size = ledger.tell()
-        if size > 2 * min(field(parse_row(header), "folded", int), size) + LEDGER_SLACK:
-            fold_ledger(now)
+def record(rows: list[Json]) -> bool:
+    """Append rows to the ledger, and tell whether it has doubled since it was last folded."""
+    with lock(home("ledger.lock")), open_private(home("ledger.jsonl"), "a+b") as ledger:
+        ledger.seek(0)
+        header = ledger.readline(100)
+        if not header:
+            ledger.write(json_line({"version": FORMAT}))
+        elif not ends_with_newline(ledger):  # A hook was killed in mid-line.
+            ledger.write(b"\n")
+        ledger.write(b"".join(map(json_line, rows)))
+        size: int = ledger.tell()
+    return bool(size > 2 * min(field(parse_row(header), "folded", int), size) + LEDGER_SLACK)
 
 
-def record_tallies(tallies: Sequence[Tally], origin: Origin, now: float) -> None:
-    """Add a decision's counts to the ledger, in one row for each guard."""
+def rows_of(tallies: Sequence[Tally], world: Machine) -> list[Json]:
+    """Return a decision's counts as ledger rows, one for each guard."""
     rows: dict[str, Json] = {}
     for tally in tallies:
-        where = {"time": int(now), "project": origin.project[:1000], "session": origin.session[:200]}
-        row = rows.setdefault(tally.source, {**where, "guard": tally.source})
+        names = {"time": int(world.now), **whereabouts(world.origin, world.host), "guard": tally.source}
+        row = rows.setdefault(tally.source, names)
         for name, count in tally.counts.items():
-            row[name] = row.get(name, 0) + count
-    if rows:
-        record(list(rows.values()), now)
+            if count:
+                row[name] = row.get(name, 0) + count
+    return list(rows.values())
 
 
 # ---- Expiry
 
-RETENTION = {"state": (7, 50), "incidents": (90, 50)}  # Days and megabytes. Spills have theirs in the configuration.
+# Days and megabytes. Spills have theirs in the configuration.
+RETENTION = {"state": (7, 50), "findings": (7, 20), "incidents": (90, 50)}
 
 
 def sweep(config: Config) -> None:
@@ -3243,47 +5049,11 @@ def sweep(config: Config) -> None:
     delete_spills(expired("spill", config.spill_max_days, config.spill_max_mb))
     for folder, limits in RETENTION.items():
         for name in expired(folder, *limits):
-            remove(home(folder, name))
+            if not name.endswith(".served") or not is_locked(home(folder, name)):
+                remove(home(folder, name))
     for name in expired("spill-info", 1, 0):
         if not os.path.exists(home("spill", name[:16] + ".txt")):
             remove(home("spill-info", name))
-
-
-# ---- Secrets
-
-SECRET_NAME = r"(?i:secret|token|passw(?:or)?d|passphrase|apikey|[a-z][_-](?:key|pass|pwd)|cookie)"
-# Each has one group, the secret. Every repeat is bounded or ends the pattern, so matching takes linear time.
-SECRETS = (
-    r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*)",
-    r"(?i:bearer|authorization: {0,2}(?:basic|token)) {1,3}([\w.~+/=-]{8,})",
-    SECRET_NAME + r"""(?:_\w{1,20})?\\?["']? {0,3}[=:] {0,3}\\?("[^"\n]{1,200}|'[^'\n]{1,200}|[^\s"',;&]{4,})""",
-    "--[a-z-]{0,20}" + SECRET_NAME + r" {1,3}([^\s-]\S*)",
-    r"://[^\s:/@]{1,80}:([^\s/@]{1,200})(?=@)",
-    r"""(?: -u | --user )["']?[^\s:/@]{1,80}:([^\s"';]+)""",
-    r"\bmysql\w{0,9} [^\n]{0,200}?(?<= )-p([^\s;]+)",
-    r"\b((?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|AKIA|ASIA|AIza|eyJ)[\w.-]{12,})",
-    r"(?m)^([A-Za-z0-9+/]{64,76}={0,2})$",
-)
-
-
-def mask_secrets(value: Any, seen: dict[str, int], key: str = "") -> Any:
-    """Return JSON data with obvious secrets numbered, so that equal ones stay equal and different ones differ."""
-    import re
-
-    def number(secret: str) -> str:
-        return secret if "[secret-" in secret else f"[secret-{seen.setdefault(secret, len(seen) + 1)}]"
-
-    if isinstance(value, dict):
-        return {name: mask_secrets(item, seen, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [mask_secrets(item, seen, key) for item in value]
-    if not isinstance(value, str):
-        return value
-    if re.search(f"(?:{SECRET_NAME}|(?i:authorization))$", key):
-        return number(value)
-    for pattern in SECRETS:
-        value = re.sub(pattern, lambda found: found[0][: found.start(1) - found.start()] + number(found[1]), value)
-    return value
 
 
 # ---- Notification
@@ -3344,21 +5114,26 @@ def notify_detached(path: str) -> None:
 # ---- Incidents
 
 
-def case_step(step: Step, start: float, is_parallel: bool) -> Json:
+def case_step(step: Step, at: float, is_parallel: bool) -> Json:
     """Return a step as a case file has it."""
-    at = round(step.time - start, 2)
     if step.mark:
         return {"event": step.mark, "time": at}
-    case: Json = {"tool": step.tool, "input": step.input, "cwd": step.cwd, "time": at}
-    if step.status == "rejected":
-        case["result"] = REJECTION + step.excerpt
-    elif step.result_print:
-        case["result"] = step.excerpt
+    arguments = step.input or {"command" if step.role == "shell" else "input": step.label}
+    if step.overrules:
+        arguments = {**arguments, "description": OVERRULE}
+    case: Json = {"tool": step.tool, "input": arguments, "cwd": step.cwd, "time": at}
+    if step.result_print and step.status != "blocked":
+        excerpt = step.excerpt if step.input else f"{step.key_line} {seal(step.result_print)}"
+        case["result"] = REJECTION + excerpt if step.status == "rejected" else excerpt
     facts = {
         "file": step.file_stamp,
+        "lines": step.lines,
+        "size": step.shown_chars if step.status == "ok" and step.size > EXCERPT_CHARS else 0,
         "parallel": is_parallel,
         "error": step.status in ("failed", "rejected"),
+        "refused": step.status == "refused",
         "image": step.has_image,
+        "background": step.is_amid_other_work,
         "blocked": step.stopped_by,
     }
     return {**case, **{key: value for key, value in facts.items() if value}}
@@ -3367,76 +5142,305 @@ def case_step(step: Step, start: float, is_parallel: bool) -> Json:
 def case_steps(steps: list[Step], finding: Finding) -> list[Json]:
     """Return a history as the steps of a case file."""
     if finding.files:  # The evidence of thrash outlives the history, so it is set out afresh.
-        lap: list[Json] = [{"tool": "Read", "input": {"file_path": path}} for path in finding.files]
+        lap: list[Json] = [{"tool": "Read", "input": {"file_path": path}, "result": path} for path in finding.files]
         return lap + [{"event": "compact"}, *lap] * THRASH_COMPACTIONS
-    recent = steps[-HISTORY_STEPS:]
+    recent = [step for step in steps[-HISTORY_STEPS:] if step.status not in ("declined", "cancelled")]
     case = []
+    at = 0.0
     message = None
-    for step in recent:
-        case.append(case_step(step, recent[0].time, is_parallel=step.message == message))
+    for previous, step in zip([*recent[:1], *recent], recent):
+        at = round(at + max(step.time - previous.time, 0), 2)  # Parallel hooks, and clocks, can go backwards.
+        case.append(case_step(step, at, is_parallel=step.message == message))
         if not step.mark:
             message = step.message
     return case
 
 
-def save_incident(engine: Engine, incident: Incident) -> None:
-    """Write an episode's case file, anew each time it escalates, and send word when it opens."""
+def expectation(finding: Finding, calls: int, has_all_evidence: bool) -> Json:
+    """Return what a replay of a finding's case must find."""
+    if finding.action == "replace":
+        return {"guard": finding.guard, "catch": {"replace": calls}}
+    catch = {"warn": calls}
+    if finding.stops() and has_all_evidence:
+        catch["halt" if finding.action == "halt" else "block"] = calls
+    return {"guard": finding.guard, "catch": catch}
+
+
+def case_of(engine: Engine, incident: Incident) -> bytes:
+    """Return a finding with its evidence, as a case file."""
     finding = incident.finding
-    steps = case_steps(engine.history.steps, finding)
+    history = engine.history
+    steps = case_steps(history.steps, finding)
     calls = len([step for step in steps if "tool" in step])
+    evidence = history.calls - finding.first_call + 1 if finding.first_call and not finding.files else calls
+    step = next((step for step in history.steps if step.id == finding.step_id and finding.subject), Step())
     case = {
         "version": FORMAT,
         "id": incident.name,
         "time": int(engine.world.now),
         "overloop": __version__,
-        "session": engine.origin.session[:200],
+        **whereabouts(engine.origin, engine.host),
         "agent": engine.origin.agent[:200],
-        "project": engine.origin.project[:1000],
         "guard": finding.guard,
         "rule": finding.rule,
         "action": finding.action,
+        "title": finding.title(),
+        "tool": step.tool,
+        "target": step.label,
+        "blocks": incident.blocks,
         "summary": finding.summary,
         "message": finding.message(),
-        "evidence": {"last_calls": min(calls, engine.history.calls - finding.first_call + 1)},
+        "evidence": {"last_calls": min(calls, evidence)},
         "settings": {key: value for key, value in vars(engine.config).items() if key != "notify_command"},
         "spent": {"calls": max(engine.run.meter.calls - calls, 0), "tokens": engine.run.meter.tokens},
         "steps": steps,
-        "expect": {"guard": finding.guard, "catch": {"warn": calls}},
+        "expect": expectation(finding, calls, has_all_evidence=evidence <= calls),
     }
-    path = home("incidents", incident.name + ".json")
-    write_file(path, [json_line(mask_secrets(case, {}))])
-    for name in expired("incidents", *RETENTION["incidents"]):
-        remove(home("incidents", name))
-    if incident.is_new and engine.config.notify_command:
-        notify_detached(path)
+    return encode(number_secrets(dumps(case)) + "\n")
+
+
+def last_finding_path(session: str) -> str:
+    """Return the case file that `why` explains."""
+    return home("findings", f"{digest(session)}.json")
+
+
+def save_findings(engine: Engine, decision: Decision) -> None:
+    """Write each incident anew, send word of those that open, and keep the last finding of any guard for `why`."""
+    last = b""
+    for incident in decision.incidents:
+        path = home("incidents", incident.name + ".json")
+        last = case_of(engine, incident)
+        write_file(path, [last])
+        if incident.is_new:
+            for name in expired("incidents", *RETENTION["incidents"]):
+                remove(home("incidents", name))
+        if incident.is_new and engine.config.notify_command:
+            notify_detached(path)
+    if decision.findings and not decision.is_repeat:
+        finding = decision.stop() or decision.findings[-1]
+        last = last or case_of(engine, Incident(digest(engine.origin.session), finding, False, 0))
+        write_file(last_finding_path(engine.origin.session), [last])
+
+
+# ---- Answers to the person's own commands
+
+ANSWER_WIDTH = 72  # What fits inside Claude Code's frame on a screen of 80 columns.
+DEEDS = {
+    "warn": "warned the agent",
+    "ask": "asked you",
+    "deny": "blocked a call",
+    "halt": "ended the turn",
+    "replace": "replaced an output",
+}
+REASONS = {
+    "repeat": "The same call kept giving the same result, and nothing was changed in between.",
+    "cycle": "The same calls went round and round, with the same results.",
+    "same-error": "One failure kept coming back.",
+    "similar": "Several calls were nearly the same, and so were their results.",
+    "no-news": "Call after call showed only what the agent had already seen.",
+    "thrash": "The agent read the same files after each compaction, and edited nothing.",
+    "read": "The agent already had those lines, and the file had not changed.",
+    "fetch": "The agent had just fetched that page, and would have got the cached copy.",
+    "result": "The output was the same, byte for byte, as the one that the agent had.",
+    "size": "The output was long. All of it is saved, and the agent was told where.",
+    "calls": "The run reached the number of calls that budget_calls allows, or came near it.",
+    "tokens": "The run reached the number of tokens that budget_tokens allows, or came near it.",
+}
+
+
+def wrapped(text: str, width: int, indent: str = "") -> list[str]:
+    """Break a paragraph into printable lines. A long word, such as a path, stays whole."""
+    import textwrap
+
+    options: Json = {"subsequent_indent": indent, "break_long_words": False, "break_on_hyphens": False}
+    return textwrap.wrap(printable(text), width, **options) or [""]
+
+
+def launcher_path() -> str:
+    """Return the command that `install` leaves behind."""
+    return home("bin", "overloop.cmd" if os.name == "nt" else "overloop")
+
+
+def own_command() -> str:
+    """Return a way to run overloop that works as typed."""
+    import shlex
+    import shutil
+
+    if shutil.which("overloop"):
+        return "overloop"
+    is_installed = os.path.exists(launcher_path())
+    program = launcher_path() if is_installed else os.path.abspath(__file__)
+    if not is_installed and sys.argv[0].endswith(".pyz"):
+        program = os.path.abspath(sys.argv[0])
+    user = os.path.join(os.path.expanduser("~"), "")
+    if os.name == "nt":
+        typed = f'"{program}"' if " " in program else program
+    elif program.startswith(user):
+        typed = "~/" + shlex.quote(program[len(user) :])
+    else:
+        typed = shlex.quote(program)
+    python = "py" if os.name == "nt" else "python3"
+    return typed if is_installed else f"{python} {typed}"
+
+
+def last_finding(session: str) -> Json:
+    """Return the last finding in the sessions whose id starts so, or nothing."""
+    if session and (case := parse_row(read_file(last_finding_path(session)))):
+        return case
+    cases = (parse_row(read_file(home("findings", name))) for _, _, name in stored("findings"))
+    return next((case for case in cases if case and field(case, "session").startswith(session)), {})
+
+
+def explanation(case: Json, width: int) -> list[str]:
+    """Explain a finding to the person, and say how to report it as wrong."""
+    if not case:
+        return ["overloop has not blocked, warned or trimmed anything here."]
+    rule = field(case, "rule")
+    deed = DEEDS.get(field(case, "action"), "acted")
+    lines = wrapped(f"At {time_of_day(field(case, 'time', int))} overloop {deed}, by the rule `{rule}`.", width)
+    is_addressed_to_model = field(case, "guard") in ("dedup", "trim")
+    lines += ["", *wrapped("  " + field(case, "title" if is_addressed_to_model else "summary"), width, "  ")]
+    lines += ["", *wrapped(REASONS.get(rule, ""), width), ""]
+    lines += wrapped("If that was wrong, this writes a file to attach to a bug report. Read it first.", width)
+    return [*lines, f"  {own_command()} incidents export {field(case, 'id')[:8]} --expect none -o wrong.json"]
+
+
+def state_in_words(config: Config, session: str) -> str:
+    """Say whether overloop is guarding a session."""
+    if config.mode == "off":
+        return "overloop is off (mode: off)."
+    if end := paused_until(session):
+        return f"overloop is paused until {time_of_day(end)}. /overloop resume ends the pause."
+    return f"overloop {__version__} is guarding this session, in {config.mode} mode."
+
+
+def session_report(config: Config, origin: Origin) -> list[str]:
+    """Describe a session's state and counts."""
+    sums = total(rows_of_session(origin.session[:200]))
+    meter = State(origin, count_faults(origin.session)).run.meter
+    lines = [
+        *wrapped(state_in_words(config, origin.session), ANSWER_WIDTH),
+        "",
+        f"  Loops: {sums['loops']:,} ({counted(sums['loops_blocked'], 'block')}, "
+        f"{counted(sums['loop_warnings'], 'warning')}, {sums['overruled']:,} overruled)",
+        f"  Halts: {sums['halts']:,}",
+        f"  Repeated reads skipped: {sums['reads_blocked']:,} ({sums['asked_again']:,} asked for again)",
+        f"  Outputs trimmed: {sums['outputs_trimmed']:,}",
+        f"  Kept out of the context: about {counted(sums['tokens_kept_out_estimate'], 'token')}",
+    ]
+    if config.budget_calls:
+        lines.append(f"  Calls in this run: {meter.calls:,} of {config.budget_calls:,}")
+    if config.budget_tokens:
+        lines.append(f"  Tokens in this run: {meter.tokens:,} of {config.budget_tokens:,}")
+    return [*lines, "", "Also: /overloop why, /overloop pause [2h], /overloop resume"]
+
+
+def follow_instruction(words: list[str], config: Config, origin: Origin) -> list[str]:
+    """Do what the person has typed into the host, and return the answer."""
+    verb, *rest = [word for word in words if word.lower() not in ("--for", "for")] or ["status"]
+    verb = verb.lower()
+    if verb == "status":
+        return session_report(config, origin)
+    if verb == "why":
+        return explanation(last_finding(origin.session), ANSWER_WIDTH)
+    if verb == "pause":
+        end = start_pause("".join(rest) or DEFAULT_PAUSE, origin.session)
+        return [f"overloop is paused in this session until {time_of_day(end)}.", "/overloop resume ends the pause."]
+    if verb == "resume":
+        end_pauses(origin.session)
+        return [state_in_words(config, origin.session)]
+    raise OverloopError(f"{verb[:40]!r} is not known here; try /overloop, or /overloop why, pause or resume")
 
 
 # ---- The hook
 
 
-def in_session(world: Machine, work: Callable[[Engine], Decision]) -> Decision:
+class AlreadyCounted(OverloopError):
+    """A fault that came after the call had been counted against the budget."""
+
+
+class LostLock(OverloopError):
+    """Other hooks have begun a new history meanwhile, which this one must neither overwrite nor void."""
+
+
+def report_to_job(decision: Decision, rows: list[Json], origin: Origin) -> None:
+    """Tell `overloop run` what has been counted, and of a halt."""
+    counts = {name: count for name, count in total(rows).items() if name in COUNTERS and count}
+    row: Json = {"session": origin.session, "counts": counts}
+    stop = decision.stop()
+    if stop and stop.action == "halt" and "halts" in counts:
+        row.update(halt=stop.title(), guard=stop.guard, subagent=bool(origin.agent))
+    tell_job(row)
+
+
+def in_session(world: Machine, work: Callable[[Engine], Decision], is_starting: bool = False) -> Decision:
     """Do some judging under the session's lock, and store all that follows from it before anyone is answered."""
-    with lock(state_path(world.origin.session).removesuffix(".state") + ".lock"):
-        state = State(world.origin)
-        engine = Engine(world.config, world.host, world, world.origin, state.run, state.history)
+    config = world.config
+    origin = world.origin
+    faults = count_faults(origin.session)
+    with lock(session_file(origin.session, f"{faults}.lock")):
+        state = State(origin, faults)
+        if is_starting:
+            state.part_from_owner()
+        if config.budget_calls:
+            state.count_missed_calls()
+        engine = Engine(config, world.host, world, origin, state.run, state.history)
         decision = work(engine)
-        state.save()
-        for incident in decision.incidents:
-            save_incident(engine, incident)
-        record_tallies(decision.tallies, world.origin, world.now)
+        if count_faults(origin.session) != faults:
+            raise LostLock("another hook failed or gave up waiting for this one, which then let its call through")
+        state.save(has_budget=bool(config.budget_calls or config.budget_tokens))
+        try:
+            save_findings(engine, decision)
+            rows = rows_of(decision.tallies, world)
+            needs_folding = bool(rows) and record(rows)
+        except (OverloopError, OSError) as error:
+            raise AlreadyCounted(str(error)) from None
+    if rows:
+        report_to_job(decision, rows, origin)
+    if needs_folding:
+        fold_ledger(world.now)
+    return decision
+
+
+def answer_instruction(instruction: Instruction, config: Config, origin: Origin) -> Decision:
+    """Answer one of the person's own commands. What goes wrong is told to them, and not sent on to the model."""
+    decision = Decision()
+    try:
+        decision.instruction_output = "\n".join(follow_instruction(instruction.words, config, origin))
+    except (OverloopError, OSError) as error:
+        decision.instruction_output = "\n".join(wrapped(f"overloop: {error}", ANSWER_WIDTH))
     return decision
 
 
 def handle(payload: Json, host: Host) -> Decision:
     """Take one payload through the guards."""
-    world = Machine(load_config()[0], host, host.origin(payload))
+    origin = host.origin(payload)
+    if host.is_settings_hook and is_locked(session_file(origin.session, "served")):
+        return Decision()  # The plugin judges this session.
     events = host.read(payload)
+    if not events:
+        return Decision()
+    config, problems = load_config()
+    if isinstance(events[0], Instruction):
+        return answer_instruction(events[0], config, origin)
+    is_starting = any(isinstance(event, SessionStarted) for event in events)
+    if is_starting:
+        tell_job({"session": origin.session, "counts": {}})
+    world = Machine(config, host, origin)
+    world.is_paused = bool(paused_until(origin.session)) and not os.environ.get("OVERLOOP_JOB")
     for event in events:
         if isinstance(event, CallFinished) and event.result.saved_path:
             survey_of(event.result, world)  # It takes a while, so it is done before the lock is taken.
-    decision = in_session(world, lambda engine: engine.judge(events))
-    if any(isinstance(event, (SessionStarted, Prompt)) for event in events):
-        sweep(world.config)
+
+    def judge(engine: Engine) -> Decision:
+        can_be_shown = not origin.agent and not isinstance(events[0], SessionEnded)
+        if can_be_shown and problems and problems[0].endswith(UNREADABLE_CONFIG):
+            engine.policy.tell_person_once(f"overloop: {one_line(problems[0], 400)}.")
+        return engine.judge(events)
+
+    decision = in_session(world, judge, is_starting)
+    if is_starting or isinstance(events[0], Prompt):
+        sweep(config)
     return decision
 
 
@@ -3453,15 +5457,6 @@ def parse_payload(raw: bytes) -> Json:
     return payload
 
 
-def session_in(raw: bytes, host: Host) -> str:
-    """Return the session of a payload, even of one that cannot be parsed."""
-    try:
-        return host.origin(parse_payload(raw)).session
-    except Exception:
-        after_key = raw[:4096].partition(b'"session_id"')[2]
-        return b"".join(after_key.split(b'"')[1:2]).decode("utf-8", "replace")
-
-
 def describe_fault(error: BaseException) -> str:
     """Word a fault for the error log."""
     if isinstance(error, (OverloopError, OSError)):
@@ -3474,14 +5469,30 @@ def describe_fault(error: BaseException) -> str:
     return f"bug: {error!r} at {place}, overloop {__version__}"
 
 
+def fail_open(raw: bytes, host: Host, error: BaseException) -> None:
+    """Log a fault and void the session's histories, even if the payload cannot be parsed."""
+    log_error(describe_fault(error))
+    try:
+        payload = parse_payload(raw)
+        session = host.origin(payload).session
+        is_call = any(isinstance(event, CallStarting) for event in host.read(payload))
+    except Exception:
+        start = raw[:8192]
+        session = b"".join(start.partition(b'"session_id"')[2].split(b'"')[1:2]).decode("utf-8", "replace")
+        is_call = b'"PreToolUse"' in start
+    if session and is_call and not isinstance(error, AlreadyCounted):
+        append_file(session_file(session, "missed"), b".")
+    if session and not isinstance(error, LostLock):
+        note_fault(session)
+
+
 def respond(raw: bytes, host: Host, work: Callable[[Json, Host], Decision] = handle) -> Reply:
     """Answer one payload. Any fault lets the call through, and is logged."""
     try:
         payload = parse_payload(raw)
         return host.reply(payload, work(payload, host))
     except BaseException as error:
-        remove(state_path(session_in(raw, host)))  # With an event missing, the history could justify a wrong block.
-        log_error(describe_fault(error))
+        fail_open(raw, host, error)
         return Reply()
 
 
@@ -3506,41 +5517,103 @@ def hook(lib: str = "", work: Callable[[Json, Host], Decision] = handle, host: H
         os._exit(reply.exit_code)
 
 
-# ---- The installer
-
-if TYPE_CHECKING:
-    Check = tuple[str, str, str, str]  # name, "ok" | "note" | "fault", what was found, how to mend it
-
-OLDEST_CLIENT = (2, 1, 139)  # The first with `args`. Some older ones ignore a whole file that names a new event.
-# What may stand beside overloop.py. overloop_replay.py is what 0.1.0 had in place of the package.
-COMPANIONS = ("overloop_replay", "overloop_replay.py", "overloop_hosts", "overloop_control.py", "overloop_semantic.py")
-# Without this the client drops the end of a failing log past 30,000 characters. The model is shown no more with it.
-OUTPUT_VARIABLE, OUTPUT_LENGTH = "BASH_MAX_OUTPUT_LENGTH", "150000"
-# What `install` had to create is listed in the SessionStart entry, so `uninstall` needs no other file to undo it.
-RECEIPT = "added:"
-MAIN = """import os, sys
-os.environ["OVERLOOP_HOME"] = os.environ.get("OVERLOOP_HOME") or os.path.dirname(os.path.dirname(__file__))
-from overloop import main
-sys.exit(main())
-"""
+# ---- Printing
 
 
-def read_settings(path: str) -> tuple[Json, str]:
-    """Return a settings file's content and text, refusing one that could not be written back whole."""
+def screen_width(stream: Any = None) -> int:
+    """Return the columns that output must fit. A pipe has no limit, unless COLUMNS gives one."""
+    stream = stream or sys.stdout
+    if os.environ.get("COLUMNS", "").isdecimal():
+        return max(int(os.environ["COLUMNS"][:6]), 40)
+    try:
+        return max(os.get_terminal_size(stream.fileno()).columns or 80, 40)
+    except (OSError, ValueError):
+        return 10**6
+
+
+def say(*lines: str) -> None:
+    """Print lines that may hold anyone's text."""
+    print(*(printable(line) for line in lines), sep="\n")
+
+
+def tell(paragraph: str, indent: str = "") -> None:
+    """Print a paragraph, broken to fit the screen."""
+    say(*wrapped(paragraph, screen_width(), indent))
+
+
+def warn(message: str) -> None:
+    """Print a problem to stderr."""
+    print(*wrapped(f"overloop: {message}", screen_width(sys.stderr), "  "), sep="\n", file=sys.stderr)
+
+
+def say_check(check: Check) -> None:
+    """Print a check and how to fix it."""
+    state = "FAULT" if check.state == "fault" else check.state
+    tell(f"{state:<6}{check.name}: {check.detail}", " " * 6)
+    if check.fix:
+        tell(f"      To fix it: {check.fix}", " " * 6)
+
+
+def print_json(document: Json) -> None:
+    """Print a report as versioned JSON, all in ASCII."""
+    import json
+
+    print(json.dumps({"version": FORMAT, **document}, indent=1 if sys.stdout.isatty() else None))
+
+
+def fitted(text: str, room: int) -> str:
+    """Shorten a cell. A path keeps its end, and anything else its start."""
+    if len(text) <= room:
+        return text
+    return "…" + text[1 - room :] if os.path.isabs(text) and " -" not in text else text[: room - 1] + "…"
+
+
+def print_table(rows: list[list[Any]]) -> None:
+    """Print a header and rows. The last column gives way to fit the screen, and in a terminal the header is bold."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    room = max(screen_width() - sum(widths[:-1]) - 2 * len(widths[:-1]), 15)
+    is_bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    for row in cells:
+        columns = zip([*row[:-1], fitted(row[-1], room)], widths, rows[-1])
+        padded = [
+            cell.rjust(width) if isinstance(sample, int) else cell.ljust(width) for cell, width, sample in columns
+        ]
+        line = "  ".join(padded).rstrip()
+        print(f"\x1b[1m{line}\x1b[0m" if is_bold and row is cells[0] else line)
+
+
+def clock(when: float) -> str:
+    """Return a time as local date and minute."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
+
+
+# ---- Settings files
+
+
+def refuse_repeated_keys(text: str, path: str) -> None:
+    """Refuse JSON that would lose a value on being written back."""
     import json
 
     def unique(pairs: list[tuple[str, Any]]) -> Json:
-        if len(names := [name for name, _ in pairs]) > len(set(names)):
-            twice = next(a for a, b in zip(sorted(names), sorted(names)[1:]) if a == b)
-            raise OverloopError(f"{path}: the key {twice!r} appears twice in one object; keep one")
-        return dict(pairs)
+        seen: Json = {}
+        for name, value in pairs:
+            if name in seen:
+                raise OverloopError(f"{path}: the key {name!r} appears twice in one object; keep one")
+            seen[name] = value
+        return seen
 
+    json.loads(text.strip() or "{}", object_pairs_hook=unique)
+
+
+def read_settings(path: str, events: Iterable[str] = tuple(EVENTS)) -> tuple[Json, str]:
+    """Return a settings file's content and text, refusing one that could not be written back whole."""
     text = read_text(path)
     settings = parse_object(text, path)
-    json.loads(text.strip() or "{}", object_pairs_hook=unique)
+    refuse_repeated_keys(text, path)
     shapes: list[tuple[Json, str, type]] = [(settings, key, dict) for key in ("hooks", "env", "permissions")]
     shapes += [(field(settings, "permissions", dict), "allow", list)]
-    shapes += [(field(settings, "hooks", dict), event, list) for event in EVENTS]
+    shapes += [(field(settings, "hooks", dict), event, list) for event in events]
     for holder, key, kind in shapes:
         if not isinstance(holder.get(key, kind()), kind):
             raise OverloopError(f"{path}: {key!r} must be {'an object' if kind is dict else 'a list'}")
@@ -3560,22 +5633,29 @@ def backup_path(path: str, content: bytes) -> str:
     return home("backup", f"{digest(path)}.{digest(content)}.json")
 
 
+def backups_of(path: str) -> list[str]:
+    """Return the intact backups of a settings file, newest first."""
+    backups = [home("backup", name) for _, _, name in stored("backup") if name.startswith(digest(path))]
+    return [backup for backup in backups if backup == backup_path(path, read_file(backup))]
+
+
 def laid_out(settings: Json, like: str) -> str:
     """Return settings as JSON with the indentation and line ends of another text."""
     import json
 
-    keyed = next((line for line in like.split("\n") if line.lstrip().startswith('"')), '  "')
-    text = json.dumps(settings, indent=keyed.partition('"')[0], ensure_ascii=False, allow_nan=False)
-    return (text + "\n" * (like.endswith("\n") or not like)).replace("\n", "\r\n" if "\r\n" in like else "\n")
+    first_key = next((line for line in like.split("\n") if line.lstrip().startswith('"')), '  "')
+    text = json.dumps(settings, indent=first_key.partition('"')[0], ensure_ascii=False, allow_nan=False)
+    if like.endswith("\n") or not like:
+        text += "\n"
+    return text.replace("\n", "\r\n") if "\r\n" in like else text
 
 
 def render_settings(settings: Json, old: str, path: str) -> bytes:
     """Return settings in the layout of the old text, or the very bytes of a backup that comes to the same."""
     try:
         text = laid_out(settings, old)
-        for backup in (home("backup", name) for _, _, name in stored("backup")):
-            intact = backup == backup_path(path, read_file(backup))
-            if intact and laid_out(readable_settings(backup), read_text(backup)) == text:
+        for backup in backups_of(path):
+            if laid_out(readable_settings(backup), read_text(backup)) == text:
                 return read_file(backup)
     except ValueError:
         raise OverloopError(f"{path}: a number in it is too large, or is NaN") from None
@@ -3584,16 +5664,27 @@ def render_settings(settings: Json, old: str, path: str) -> bytes:
 
 def write_settings(path: str, content: bytes | None, backup: bool = True) -> None:
     """Back up a settings file, then replace it through any link and with its mode, or with None delete it."""
-    real, mode = os.path.realpath(path), 0o600
+    real = os.path.realpath(path)
+    mode = 0o600
     if os.path.exists(real):
-        mode, old = os.stat(real).st_mode & 0o7777, read_file(real)
+        mode = os.stat(real).st_mode & 0o7777
+        old = read_file(real)
         if backup:
             write_file(backup_path(path, old), [old], sync=True)
-            say(f"Backup: {backup_path(path, old)}")
+            say(f"Backup: {abbreviated(backup_path(path, old))}")
     if content is None:
         os.unlink(real)
     else:
         write_file(real, [content], mode, sync=True)
+
+
+def abbreviated(path: str) -> str:
+    """Write a path in the home folder with ~."""
+    user = os.path.join(os.path.expanduser("~"), "")
+    return os.path.join("~", path[len(user) :]) if path.startswith(user) and len(user) > 1 else path
+
+
+# ---- Hook entries
 
 
 def entries(settings: Json) -> Iterator[tuple[str, Json, Any]]:
@@ -3604,125 +5695,312 @@ def entries(settings: Json) -> Iterator[tuple[str, Json, Any]]:
                 yield event, group, hook_entry
 
 
-def own_entries(settings: Json, module: str = "overloop") -> dict[str, Json]:
-    """Return overloop's entries by event."""
-    return {event: hook_entry for event, _, hook_entry in entries(settings) if module_of(hook_entry) == module}
+def own_entries(settings: Json, host: Host) -> list[tuple[str, Json, Any]]:
+    """Return (event, group, entry) for each of overloop's entries."""
+    return [(event, group, entry) for event, group, entry in entries(settings) if host.owns(entry)]
 
 
-def receipt(settings: Json) -> list[str]:
-    """Return what an earlier `install` created in these settings, besides its hook entries."""
-    last = own_entries(settings).get("SessionStart", {}).get("args", [""])[-1]
-    return str(last).split(" ", 1)[1].split("|") if str(last).startswith(RECEIPT + " ") else []
+def model_entry(settings: Json) -> Json:
+    """Return the entry of the embedding model's hook, or nothing."""
+    return next((entry for _, _, entry in entries(settings) if module_of(entry) == "overloop_semantic"), {})
+
+
+def remove_entry(settings: Json, event: str, group: Json, entry: Json) -> None:
+    """Take an entry out, with its group if that held nothing else."""
+    group["hooks"] = [other for other in group["hooks"] if other is not entry]
+    if not group["hooks"]:
+        settings["hooks"][event] = [other for other in settings["hooks"][event] if other is not group]
+
+
+def put_entries(settings: Json, wanted: list[tuple[str, str, Json]], host: Host) -> None:
+    """Make overloop's entries the wanted ones. Each takes the place of its earlier version, and doubles go."""
+    missing = {(event, module_of(entry)): (matcher, entry) for event, matcher, entry in wanted}
+    for event, group, old in own_entries(settings, host):
+        matcher, new = missing.get((event, module_of(old)), ("", {}))
+        is_alone = len(group["hooks"]) == 1
+        if not new or not (is_alone or group.get("matcher", "") == matcher):
+            remove_entry(settings, event, group, old)
+            continue
+        del missing[event, module_of(old)]
+        group["hooks"] = [new if other is old else other for other in group["hooks"]]
+        if matcher:
+            group["matcher"] = matcher
+        elif is_alone:
+            group.pop("matcher", None)
+    for (event, _), (matcher, new) in missing.items():
+        group = {"matcher": matcher, "hooks": [new]} if matcher else {"hooks": [new]}
+        settings.setdefault("hooks", {}).setdefault(event, []).append(group)
+
+
+def without_empty_hooks(settings: Json) -> Json:
+    """Return settings without their empty lists of hooks."""
+    hooks = {event: groups for event, groups in field(settings, "hooks", dict).items() if groups != []}
+    others = {key: value for key, value in settings.items() if key != "hooks"}
+    return {**settings, "hooks": hooks} if hooks else others
+
+
+def changes(old: Json, new: Json, host: Host) -> list[str]:
+    """Describe how two versions of the settings differ."""
+
+    def facts(settings: Json) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for event, group, entry in own_entries(settings, host):
+            name = f"hook {event} (model)" if module_of(entry) == "overloop_semantic" else f"hook {event}"
+            found.setdefault(name, []).append((group.get("matcher"), entry))
+        for rule in field(settings.get("permissions"), "allow", list):
+            found[f"permission {rule}"] = []
+        if length := field(settings, "env", dict).get(OUTPUT_VARIABLE):
+            found[f"env {OUTPUT_VARIABLE}={length}"] = []
+        return found
+
+    before = facts(old)
+    after = facts(new)
+    lines = [f"  - {name}" for name in before if name not in after]
+    lines += [f"  ~ {name}" for name in after if name in before and after[name] != before[name]]
+    return lines + [f"  + {name}" for name in after if name not in before]
+
+
+# ---- What Claude Code needs beside its entries
+
+# What `install` had to create is listed in two of the entries, so `uninstall` needs no other file to undo it.
+RECEIPT = "added: "
+RECEIPT_EVENTS = ("SessionStart", "SessionEnd")
+SLASH_COMMAND_MARK = "<!-- Written by `overloop install`, and removed by `overloop uninstall`. -->"
+SLASH_COMMAND = f"""---
+description: Show what overloop did in this session, explain its last block, or pause it
+argument-hint: "[why | pause [2h] | resume]"
+disable-model-invocation: true
+---
+{SLASH_COMMAND_MARK}
+overloop's hook should have answered this command, and did not. Tell the user that the hook is not running here, and
+that `overloop doctor` in a terminal will say why. Do nothing else.
+"""
 
 
 def spill_rule() -> str:
     """Return the permission rule that lets the agent read spills without a prompt."""
-    folder, user = home("spill"), os.path.expanduser("~").rstrip(os.sep) + os.sep
-    drive, rest = os.path.splitdrive(folder)
-    absolute = f"//{drive[0].lower()}{rest}" if drive else "/" + rest  # One slash would mean the project's root.
-    place = "~/" + folder[len(user) :] if folder.startswith(user) else absolute
-    return "Read({}/**)".format("".join("\\" * (char in "*?[]") + char for char in place.replace(os.sep, "/")))
+    place = abbreviated(spill_folder())
+    drive, rest = os.path.splitdrive(place)
+    if drive.endswith(":"):
+        place = f"//{drive[0].lower()}{rest}"
+    elif not drive and not place.startswith("~"):  # A share has its two slashes. One would mean the project's root.
+        place = "/" + place
+    escaped = "".join(f"\\{char}" if char in "*?[]" else char for char in place.replace(os.sep, "/"))
+    return f"Read({escaped}/**)"
 
 
-def stable_python() -> str:
-    """Return this interpreter by the path that should last longest: outside any environment, with no version in it."""
-    base = os.path.join(sys.base_prefix, "python.exe" if os.name == "nt" else "bin/python3")
-    exact = os.path.join(sys.base_prefix, "bin", "python{}.{}".format(*sys.version_info))
-    real = next((path for path in (exact, base) if os.path.exists(path)), os.path.realpath(sys.executable))
-    usual = ("/opt/homebrew/bin/python3", "/usr/local/bin/python3", "/usr/bin/python3", base)
-    return next((path for path in usual if os.path.exists(path) and os.path.samefile(path, real)), real)
+def containers(set_length: bool) -> list[tuple[str, Any]]:
+    """List the keys that `install` creates where they are missing, parents first."""
+    hooks: list[tuple[str, Any]] = [("hooks", {}), *((f"hooks.{event}", []) for event in EVENTS)]
+    env: list[tuple[str, Any]] = [("env", {}), (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH)] if set_length else []
+    return [*hooks, *env, ("permissions", {}), ("permissions.allow", [])]
 
 
-def remove_entries(settings: Json, modules: Sequence[str]) -> None:
-    """Take overloop's entries out, with the groups that held nothing else."""
-    for event, group, hook_entry in entries(settings):
-        if module_of(hook_entry) in modules:
-            group["hooks"].remove(hook_entry)
-            if not group["hooks"]:
-                settings["hooks"][event] = [other for other in settings["hooks"][event] if other is not group]
+def holder_of(settings: Json, name: str) -> tuple[Json, str]:
+    """Return the object and the key that a dotted name stands for."""
+    parent, _, key = name.rpartition(".")
+    return field(settings, parent, dict) if parent else settings, key
 
 
-def put_entry(settings: Json, event: str, new: Json, matcher: str = "") -> None:
-    """Register an entry, in the place of its earlier version if there is one."""
-    for other_event, group, old in entries(settings):
-        if other_event == event and module_of(old) == module_of(new):
-            group["hooks"][group["hooks"].index(old)] = new
-            if matcher and len(group["hooks"]) == 1:
-                group["matcher"] = matcher
-            return
-    settings["hooks"][event].append({**({"matcher": matcher} if matcher else {}), "hooks": [new]})
+def presumed_receipt(settings: Json, path: str) -> list[str]:
+    """Work out what `install` created when its receipt has been deleted: all that the last clean backup lacks."""
+    backups = map(readable_settings, backups_of(path))
+    original = next((backup for backup in backups if not own_entries(backup, ClaudeCode())), None)
+    added = ["file"] if original is None else []
+    for name, _ in containers(set_length=True):
+        holder, key = holder_of(original or {}, name)
+        if key not in holder:
+            added.append(name)
+    theirs = field((original or {}).get("permissions"), "allow", list)
+    for rule in field(settings.get("permissions"), "allow", list):
+        if rule not in theirs and (rule == spill_rule() or str(rule).endswith(".overloop/spill/**)")):
+            added.append(rule)
+    return added
 
 
-def add_overloop(settings: Json, python: str, model_python: str, new_file: bool, set_length: bool) -> None:
-    """Merge overloop into settings, and list in them what had to be created."""
-    added = receipt(settings) + ["file"] * new_file
-    wanted = [
-        ("hooks", {}),
-        *((f"hooks.{event}", []) for event in EVENTS),
-        *([("env", {}), (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH)] if set_length else []),
-        ("permissions", {}),
-        ("permissions.allow", []),
-    ]
-    for name, value in wanted:
-        parent, _, key = name.rpartition(".")
-        if key not in (holder := settings[parent] if parent else settings):
+def receipt(settings: Json, path: str) -> list[str]:
+    """Return what earlier installs created in these settings, besides their hook entries."""
+    own = own_entries(settings, ClaudeCode())
+    lasts = [str(entry["args"][-1]) for _, _, entry in own]
+    receipts = [last.removeprefix(RECEIPT) for last in lasts if last.startswith(RECEIPT)]
+    if own and not receipts:
+        return presumed_receipt(settings, path)
+    return [name.replace("%7C", "|") for text in receipts for name in text.split("|") if name]
+
+
+def remove_rules(settings: Json, names: Iterable[str]) -> None:
+    """Take out those of some names that are permission rules."""
+    allowed = field(settings.get("permissions"), "allow", list)
+    for rule in set(names):
+        if rule.startswith("Read(") and rule in allowed:
+            allowed.remove(rule)
+
+
+def add_extras(settings: Json, registration: Registration, set_length: bool) -> None:
+    """Add the variable and the permission rule, and put a receipt for all that is new in the entries."""
+    added = receipt(settings, registration.path)
+    if not os.path.lexists(registration.path):
+        added.append("file")
+    foreign_rules = [name for name in added if name.startswith("Read(") and name != spill_rule()]
+    remove_rules(settings, foreign_rules)
+    for name, value in containers(set_length):
+        holder, key = holder_of(settings, name)
+        if key not in holder:
             holder[key] = value
             added.append(name)
     if spill_rule() not in settings["permissions"]["allow"]:
         settings["permissions"]["allow"].append(spill_rule())
-        added.append(spill_rule().replace("|", "%7C"))
-    for event, matcher in EVENTS.items():
-        new = hook_entry_for(python, home("lib"))
-        if event == "SessionStart":
-            new["args"].append(f"{RECEIPT} {'|'.join(dict.fromkeys(added))}")
-        put_entry(settings, event, new, matcher)
-    if model_python:
-        put_entry(settings, "PostToolBatch", model_entry_for(model_python, home("lib")))
-    else:
-        remove_entries(settings, ["overloop_semantic"])
+        added.append(spill_rule())
+    names = dict.fromkeys(name.replace("|", "%7C") for name in added if name not in foreign_rules)
+    for event, _, entry in registration.entries:
+        if event in RECEIPT_EVENTS:
+            entry["args"].append(RECEIPT + "|".join(names))
 
 
-def remove_overloop(settings: Json) -> bool:
-    """Take out what `install` added and the user has not since made their own. Tell whether it made the file."""
-    added = receipt(settings)
-    remove_entries(settings, ["overloop", "overloop_semantic"])
-    allowed = field(settings.get("permissions"), "allow", list)
-    for rule in (name.replace("%7C", "|") for name in added if name.startswith("Read(")):
-        if rule in allowed:
-            allowed.remove(rule)
+def remove_extras(settings: Json, added: list[str]) -> None:
+    """Take out what `install` added and the user has not since made their own."""
+    remove_rules(settings, added)
     for name in sorted(added, key=len, reverse=True):  # Children before their parents.
-        parent, _, key = name.rpartition(".")
-        holder = field(settings, parent, dict) if parent else settings
-        if holder.get(key) in ({}, [], OUTPUT_LENGTH):
+        holder, key = holder_of(settings, name)
+        if name != "file" and holder.get(key) in ({}, [], OUTPUT_LENGTH):
             del holder[key]
-    return "file" in added
 
 
-def changes(old: Json, new: Json) -> list[str]:
-    """Describe how two versions of the settings differ."""
-
-    def facts(settings: Json) -> Json:
-        hooks = {
-            f"hook {event}{' (model)' * (module_of(hook_entry) == 'overloop_semantic')}": [
-                group.get("matcher"),
-                hook_entry,
-            ]
-            for event, group, hook_entry in entries(settings)
-            if module_of(hook_entry)
-        }
-        rules = {f"permission {rule}": 1 for rule in field(settings.get("permissions"), "allow", list)}
-        length = field(settings, "env", dict).get(OUTPUT_VARIABLE)
-        return {**hooks, **rules, **({f"env {OUTPUT_VARIABLE}={length}": 1} if length else {})}
-
-    before, after = facts(old), facts(new)
-    return [f"  - {name}" for name in before if name not in after] + [
-        f"  {'~' if name in before else '+'} {name}" for name in after if after[name] != before.get(name)
-    ]
+def length_is_unchosen(project: str | None) -> bool:
+    """Tell whether no other output length has been chosen in the shell or, for a project, in other settings."""
+    blocks = [field(readable_settings(path), "env", dict) for path in settings_in_reach(project)] if project else []
+    return all(env.get(OUTPUT_VARIABLE, OUTPUT_LENGTH) == OUTPUT_LENGTH for env in [os.environ, *blocks])
 
 
-def launcher_path() -> str:
-    """Return the command that `install` leaves behind."""
-    return home("bin", "overloop.cmd" if os.name == "nt" else "overloop")
+def slash_command_path(settings_file: str) -> str:
+    """Return the file that makes /overloop a command."""
+    return os.path.join(os.path.dirname(settings_file), "commands", "overloop.md")
+
+
+def is_own_slash_command(path: str) -> bool:
+    """Tell whether that file is the one that `install` wrote."""
+    return os.path.isfile(path) and SLASH_COMMAND_MARK.encode() in read_file(path)
+
+
+def add_slash_command(settings_file: str, is_dry_run: bool) -> None:
+    """Write that file, unless the user has one of their own."""
+    path = slash_command_path(settings_file)
+    if os.path.lexists(path) and not is_own_slash_command(path):
+        tell(f"Left your own {abbreviated(path)} alone, so /overloop stays yours.")
+    elif read_file(path) != SLASH_COMMAND.encode():
+        say(f"  + command /overloop, in {abbreviated(path)}")
+        if not is_dry_run:
+            write_file(os.path.realpath(path), [SLASH_COMMAND.encode()])
+
+
+def remove_slash_command(settings_file: str) -> None:
+    """Delete that file, and its folder if it is then empty."""
+    path = slash_command_path(settings_file)
+    if is_own_slash_command(path):
+        os.unlink(path)
+        say("  - command /overloop")
+        remove_if_empty(os.path.dirname(path))
+
+
+def remove_if_empty(folder: str) -> None:
+    """Delete a folder that holds nothing."""
+    if os.path.isdir(folder) and not os.path.islink(folder) and not os.listdir(folder):
+        os.rmdir(folder)
+
+
+# ---- Copying the program
+
+OLDEST_PYTHON = (3, 9)
+# What may stand beside overloop.py. overloop_replay.py is what 0.1.0 had in place of the package.
+COMPANIONS = (
+    *("overloop_replay", "overloop_replay.py", "overloop_hosts"),
+    *("overloop_control.py", "overloop_semantic.py", "overloop_serve.py"),
+)
+USUAL_PYTHONS = ("/opt/homebrew/bin/python3", "/usr/local/bin/python3", "/usr/bin/python3")
+MAIN = """import os, sys
+os.environ["OVERLOOP_HOME"] = os.environ.get("OVERLOOP_HOME") or os.path.dirname(os.path.dirname(__file__))
+from overloop import main
+sys.exit(main())
+"""
+# If the registered Python is gone, another one runs the commands that can mend the install.
+POSIX_LAUNCHER = """#!/bin/sh
+for python in {python} python3 /usr/bin/python3 python; do
+  command -v "$python" >/dev/null 2>&1 && exec "$python" -I {lib} "$@"
+done
+echo "overloop: its Python is gone, and there is no other on PATH" >&2
+exit 2
+"""
+WINDOWS_LAUNCHER = """@if not exist "{python}" goto other
+@"{python}" -I "%~dp0..\\lib" %*
+@exit /b %errorlevel%
+:other
+@py -3 -I "%~dp0..\\lib" %*
+"""
+
+
+def output_of_program(command: Sequence[str], folder: str | None = None) -> tuple[int, str]:
+    """Run a short program, and return its exit code and its output. One that cannot be run has the code -1."""
+    import subprocess
+
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, cwd=folder)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return -1, ""
+    return done.returncode, done.stdout.decode("utf-8", "replace")
+
+
+def is_lasting_python(path: str) -> bool:
+    """Tell whether an interpreter is recent enough, and outside any conda environment."""
+    if sys.platform == "darwin" and path == "/usr/bin/python3" and not os.path.isdir("/Library/Developer"):
+        return False  # It is only a stub, which would open a dialog.
+    probe = f"import os, sys; sys.exit(sys.version_info < {OLDEST_PYTHON} or os.path.isdir(sys.prefix + '/conda-meta'))"
+    return os.path.exists(path) and output_of_program([path, "-I", "-c", probe])[0] == 0
+
+
+def stable_python() -> str:
+    """Return an interpreter by the path that should last longest: outside any environment, with no version in it."""
+    if "WindowsApps" in sys.base_prefix:  # The Store's Python cannot be run from its own folder.
+        return str(getattr(sys, "_base_executable", sys.executable))
+    if os.path.isdir(os.path.join(sys.base_prefix, "conda-meta")):
+        if outside := next(filter(is_lasting_python, USUAL_PYTHONS), ""):
+            return outside
+    base = os.path.join(sys.base_prefix, "python.exe" if os.name == "nt" else "bin/python3")
+    exact = os.path.join(sys.base_prefix, "bin", "python{}.{}".format(*sys.version_info))
+    real = next(filter(os.path.exists, (exact, base)), os.path.realpath(sys.executable))
+    return next(
+        (path for path in (*USUAL_PYTHONS, base) if os.path.exists(path) and os.path.samefile(path, real)), real
+    )
+
+
+def path_for_cmd(path: str) -> str:
+    """Return a form of a path that a .cmd file can hold. Such a file is read in the console's code page."""
+    if sys.platform == "win32" and not path.isascii():
+        import ctypes
+
+        short = ctypes.create_unicode_buffer(32768)
+        ctypes.windll.kernel32.GetShortPathNameW(path, short, len(short))
+        path = short.value
+    return path.replace("%", "%%") if path.isascii() else ""
+
+
+def launcher_script(python: str) -> bytes:
+    """Return the content of the command that `install` leaves behind."""
+    import shlex
+
+    if os.name == "nt":
+        return WINDOWS_LAUNCHER.format(python=path_for_cmd(python)).replace("\n", "\r\n").encode()
+    return os.fsencode(POSIX_LAUNCHER.format(python=shlex.quote(python), lib=shlex.quote(home("lib"))))
+
+
+def write_script(path: str, content: bytes) -> None:
+    """Write an executable file, unless it is there already. Windows cannot replace one that is running."""
+    if read_file(path) != content or not os.access(path, os.X_OK):
+        write_file(path, [content], 0o700)
+
+
+def source_folder() -> str:
+    """Return the folder of this copy of overloop."""
+    return os.path.dirname(os.path.abspath(__file__))
 
 
 def companion_files(folder: str) -> list[str]:
@@ -3737,143 +6015,256 @@ def companion_files(folder: str) -> list[str]:
     return files
 
 
-def copy_program(python: str) -> None:
-    """Put the code in the data folder, with a launcher, so that the download or environment can be deleted."""
-    import shlex
+def delete_companions(keep: Sequence[str] = ()) -> None:
+    """Delete the installed files that stand beside overloop.py, and all compiled code."""
     import shutil
 
-    source = os.path.dirname(os.path.abspath(__file__))
-    companions = companion_files(source)
-    for name in set(companion_files(home("lib"))) - set(companions):
-        remove(home("lib", name))
+    for name in set(companion_files(home("lib"))) - set(keep):
+        os.unlink(home("lib", name))
+    for folder in (home("lib", name) for name in (*COMPANIONS, "")):
+        shutil.rmtree(os.path.join(folder, "__pycache__"), ignore_errors=True)  # The self-test compiles it again.
+        remove_if_empty(folder)
+
+
+def copy_program(python: str) -> None:
+    """Put the code in the data folder, with a launcher, so that the download or environment can be deleted."""
+    companions = companion_files(source_folder())
     for name in companions:
-        write_file(home("lib", name), [read_file(os.path.join(source, name))])
+        write_file(home("lib", name), [read_file(os.path.join(source_folder(), name))])
     write_file(home("lib", "overloop.py"), [read_file(__file__)])
     write_file(home("lib", "__main__.py"), [MAIN.encode()])
-    shutil.rmtree(home("lib", "__pycache__"), ignore_errors=True)  # The self-test compiles it again.
-    if os.name == "nt":
-        script = '@"{}" -I "%~dp0..\\lib" %*\r\n'.format(python.replace("%", "%%")).encode("oem")
-    else:
-        script = os.fsencode(f'#!/bin/sh\nexec {shlex.quote(python)} -I {shlex.quote(home("lib"))} "$@"\n')
-    write_file(launcher_path(), [script], 0o700)
+    delete_companions(keep=companions)  # Those of another version would not fit this one.
+    write_script(launcher_path(), launcher_script(python))
 
 
-def self_test(hook_entry: Json) -> str:
+def import_companion(module: str) -> Any:
+    """Import one of overloop's other files."""
+    if not os.path.exists(os.path.join(source_folder(), *module.split(".")) + ".py"):
+        raise OverloopError(f"this needs {module.partition('.')[0]} beside overloop.py; overloop.pyz has both")
+    if source_folder() not in sys.path:
+        sys.path.append(source_folder())
+    return __import__(module, fromlist=["*"])
+
+
+# ---- Where overloop is installed
+
+AGENTS = {"claude": "Claude Code", "codex": "Codex", "copilot": "Copilot CLI"}
+PLUGIN = "overloop@overloop"
+
+
+def host_named(name: str) -> Host:
+    """Return an agent's adapter."""
+    host: Host = ClaudeCode() if name == ClaudeCode.name else import_companion(f"overloop_hosts.{name}").HOST
+    return host
+
+
+def other_hosts() -> list[Host]:
+    """Return the adapters beside Claude Code's that this copy has."""
+    names = [name for name in AGENTS if os.path.exists(os.path.join(source_folder(), "overloop_hosts", f"{name}.py"))]
+    return list(map(host_named, names))
+
+
+class Install:
+    """One settings file that turns overloop on for an agent: the user's, or with a folder that project's."""
+
+    def __init__(self, host: Host, project: str | None, path: str, route: Literal["settings", "plugin"]) -> None:
+        self.host = host
+        self.project = project
+        self.path = path
+        self.route = route
+
+    def flags(self) -> str:
+        """Return the flags with which a command means this install."""
+        import shlex
+
+        agent = "" if self.host.name == ClaudeCode.name else f" --agent {self.host.name}"
+        return agent if self.project is None else f"{agent} --project {shlex.quote(self.project)}"
+
+    def removal(self) -> str:
+        """Return the command that takes it out."""
+        return (
+            "claude plugin uninstall overloop" if self.route == "plugin" else f"{own_command()} uninstall{self.flags()}"
+        )
+
+
+def known_projects() -> list[str]:
+    """Return the folders for which `install --project` has been run, and that still exist."""
+    folders = field(parse_row(read_file(home("projects.json"))), "projects", list)
+    return [folder for folder in folders if isinstance(folder, str) and os.path.isdir(folder)]
+
+
+def remember_project(folder: str) -> None:
+    """Add to those."""
+    projects = list(dict.fromkeys([*known_projects(), folder]))
+    write_file(home("projects.json"), [json_line({"version": FORMAT, "projects": projects})])
+
+
+def plugin_switch(project: str) -> str:
+    """Return the settings file that turns the plugin on in a folder, or nothing."""
+    deciding = ""
+    for path in (*settings_in_reach(project), *managed_settings_paths()):
+        switch = field(readable_settings(path), "enabledPlugins", dict).get(PLUGIN)
+        if switch is not None:
+            deciding = path if switch else ""
+    return deciding
+
+
+def plugin_folder(project: str) -> str:
+    """Return where the plugin's files are for a folder, or nothing."""
+    plugins = os.environ.get("CLAUDE_CODE_PLUGIN_CACHE_DIR") or os.path.join(
+        os.path.dirname(settings_path(None)), "plugins"
+    )
+    listing = field(readable_settings(os.path.join(plugins, "installed_plugins.json")), "plugins", dict)
+    for copy in field(listing, PLUGIN, list):
+        is_in_reach = os.path.join(os.path.abspath(project), "").startswith(
+            os.path.join(field(copy, "projectPath"), "")
+        )
+        if is_in_reach and os.path.isdir(field(copy, "installPath")):
+            return str(copy["installPath"])
+    return ""
+
+
+def installs_for(projects: Sequence[str]) -> list[Install]:
+    """Return the user's installs and those of some projects, working or not."""
+    found: dict[tuple[str, str], Install] = {}
+    for host in (ClaudeCode(), *other_hosts()):
+        for project in (None, *map(os.path.abspath, projects)):
+            paths = [host.registration("", home("lib"), project).path]
+            if host.name == ClaudeCode.name and project:
+                paths += settings_in_reach(project)
+            for path in paths:
+                if own_entries(readable_settings(path), host):
+                    found.setdefault((path, "settings"), Install(host, project, path, "settings"))
+    for folder in projects or [os.path.expanduser("~")]:
+        if path := plugin_switch(folder):
+            owner = None if path == settings_path(None) else os.path.abspath(folder)
+            found.setdefault((path, "plugin"), Install(ClaudeCode(), owner, path, "plugin"))
+    return list(found.values())
+
+
+# ---- Checks
+
+OLDEST_CLAUDE = (2, 1, 139)  # The first with `args`. Some older ones ignore a whole file that names a new event.
+OLDEST_FOR_PLUGIN = (2, 1, 287)
+OFF_VARIABLES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
+
+
+def self_test(host: Host, registration: Registration) -> str:
     """Play a loop to an entry's very command, in a scratch data folder. Return what went wrong, if anything did."""
     import subprocess
     import tempfile
 
-    call = {
-        "session_id": "self-test",
-        "hook_event_name": "PreToolUse",
-        "tool_name": "Bash",
-        "tool_input": {"command": "make"},
-    }
+    command, payloads = host.self_test(registration)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OVERLOOP_")}
     with tempfile.TemporaryDirectory() as scratch:
-        env = {name: value for name, value in os.environ.items() if not name.startswith("OVERLOOP_")}
+        options: Json = {"capture_output": True, "timeout": 30, "env": {**env, "OVERLOOP_HOME": scratch}}
         try:
-            runs = [
-                subprocess.run(
-                    [hook_entry["command"], *hook_entry["args"]],
-                    capture_output=True,
-                    timeout=30,
-                    input=encode(dumps({**call, "tool_use_id": attempt})),
-                    check=False,
-                    env={**env, "OVERLOOP_HOME": scratch},
-                )
-                for attempt in "123"
-            ]
+            runs = [subprocess.run(command, input=encode(dumps(payload)), **options) for payload in payloads]
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"the hook could not be run: {error}"
         said = read_file(os.path.join(scratch, "errors.log")) + runs[-1].stderr
-    if [(run.returncode, b'"deny"' in run.stdout) for run in runs] == [(0, False), (0, False), (0, True)]:
+    blocked = [run for run in runs if b'"deny"' in run.stdout]
+    if blocked == runs[-1:] and not any(run.returncode for run in runs):
         return ""
     return f"the hook did not block a test loop. {one_line(said.decode('utf-8', 'replace'), 200)}".strip()
 
 
-def check_client() -> Check:
+def check_claude(oldest: tuple[int, int, int] = OLDEST_CLAUDE) -> Check:
     """Check the version of the `claude` on PATH."""
     import re
     import shutil
-    import subprocess
 
-    needed = f"overloop needs Claude Code {'.'.join(map(str, OLDEST_CLIENT))} or newer"
-    if not (client := shutil.which("claude")):
-        return "client", "note", f"there is no `claude` on PATH; {needed}", ""
-    try:
-        said = subprocess.run(
-            [client, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False
-        ).stdout.decode("utf-8", "replace")
-    except (OSError, subprocess.TimeoutExpired):
-        said = ""
-    if not (version := re.search(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", said)):
-        return "client", "note", f"{client} did not tell its version; {needed}", ""
-    if tuple(map(int, version.groups())) < OLDEST_CLIENT:
-        return (
-            "client",
-            "fault",
-            f"{client} is {version[0]}, and {needed}: an older one may silently ignore the "
-            "whole settings file, permission rules included",
-            "run `claude update`",
-        )
-    return "client", "ok", f"Claude Code {version[0]}", ""
+    needed = "overloop needs Claude Code {}.{}.{} or newer".format(*oldest)
+    if not (claude := shutil.which("claude")):
+        return Check("client", "note", f"there is no `claude` on PATH; {needed}")
+    if not (version := re.search(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", output_of_program([claude, "--version"])[1])):
+        return Check("client", "note", f"{claude} did not tell its version; {needed}")
+    if tuple(map(int, version.groups())) >= oldest:
+        return Check("client", "ok", f"Claude Code {version[0]}")
+    risk = "an older one may silently ignore the whole settings file, permission rules included"
+    if oldest == OLDEST_FOR_PLUGIN:
+        risk = "an older one cannot run the plugin, and needs `overloop install` instead"
+    return Check("client", "fault", f"{claude} is {version[0]}, and {needed}: {risk}", "run `claude update`")
 
 
 def check_overlap(config: Config, settings: Json, path: str) -> Iterator[Check]:
     """Note other hooks whose rewrite of an output, such as a redaction, overloop's could undo."""
-    import re
-
-    tools = [
-        tool
-        for tool in ("Bash", "Read", "Grep", "Glob", "WebFetch", "mcp__server__tool")
-        if listed(tool, config.truncate_tools) and config.truncate_enabled
-    ]
+    replaceable = [*(name for name, tool in TOOLS.items() if tool.output_key), "mcp__server__tool"]
+    tools = [tool for tool in replaceable if listed(tool, config.truncate_tools) and config.truncate_enabled]
     for event, group, other in entries(settings):
-        if event == "PostToolUse" and not module_of(other):
-            words = set(re.findall(r"\w+", field(group, "matcher")))
-            if shared := [tool for tool in tools if not words or any(tool.startswith(word[:5]) for word in words)]:
-                command = one_line(field(other, "command") or field(other, "type"), 60)
-                yield (
-                    "other hooks",
-                    "note",
-                    f"`{command}` in {path} also sees the output of {', '.join(shared)}; the "
-                    "last PostToolUse hook to rewrite an output wins, so a preview could undo a redaction",
-                    "if that hook rewrites output, take those tools out of truncate_tools",
-                )
+        if event != "PostToolUse" or module_of(other):
+            continue
+        words = words_of(field(group, "matcher"))
+        if shared := [tool for tool in tools if not words or any(tool.lower().startswith(word[:5]) for word in words)]:
+            command = one_line(field(other, "command") or field(other, "type"), 60)
+            detail = (
+                f"`{command}` in {path} also sees the output of {', '.join(shared)}; the last PostToolUse hook to "
+                "rewrite an output wins, so a preview could undo a redaction"
+            )
+            yield Check("other hooks", "note", detail, "if it rewrites output, take those tools out of truncate_tools")
 
 
-def check_hooks_run(settings: Json, path: str) -> Iterator[Check]:
-    """Find what in a settings file makes the client skip overloop's hooks along with others."""
-    if settings.get("disableAllHooks"):
-        yield "settings", "fault", f"{path} sets disableAllHooks", "take that key out"
+def is_well_formed(group: Any) -> bool:
+    """Tell whether Claude Code accepts a group of hook entries."""
+    if not isinstance(group, dict) or not isinstance(group.get("hooks"), list):
+        return False
+    kinds = [field(entry, "type") for entry in group["hooks"]]
+    commands = [field(entry, "command") for entry in group["hooks"] if field(entry, "type") == "command"]
+    return isinstance(group.get("matcher", ""), str) and all(kinds) and all(commands)
 
-    def is_whole(hook_entry: Any) -> bool:
-        return bool(field(hook_entry, "type") and (hook_entry["type"] != "command" or field(hook_entry, "command")))
 
-    for event in own_entries(settings):
+def check_neighbours(settings: Json, path: str) -> Iterator[Check]:
+    """Find malformed entries of the user's, for which Claude Code skips overloop's too."""
+    for event in dict.fromkeys(event for event, _, _ in own_entries(settings, ClaudeCode())):
         for place, group in enumerate(settings["hooks"][event], 1):
-            shaped = isinstance(group, dict) and isinstance(group.get("hooks"), list)
-            if not (shaped and isinstance(group.get("matcher", ""), str) and all(map(is_whole, group["hooks"]))):
-                yield (
-                    "settings",
-                    "fault",
-                    f"entry {place} of hooks.{event} in {path} is malformed, so the client runs no {event} hook",
-                    'give it the form {"hooks": [{"type": "command", "command": "..."}]}',
+            if not is_well_formed(group):
+                detail = f"entry {place} of hooks.{event} in {path} is malformed, so Claude Code runs no {event} hook"
+                yield Check(
+                    "settings", "fault", detail, 'give it the form {"hooks": [{"type": "command", "command": "..."}]}'
                 )
 
 
-def settings_in_reach(project: str) -> list[str]:
-    """Return the settings files that apply in a folder: the user's, the repository's local one and its shared one."""
-    local = settings_path(project)
-    return list(dict.fromkeys([settings_path(None), local, local.replace("settings.local.json", "settings.json")]))
+def last_word_on(key: str, files: dict[str, Json], block: str = "") -> tuple[str, Any]:
+    """Return the strongest settings file that has a key, at its top or in a block, and the value there."""
+    for path, settings in reversed(files.items()):
+        holder = field(settings, block, dict) if block else settings
+        if key in holder:
+            return path, holder[key]
+    return "the environment", os.environ.get(key) if block == "env" else None
+
+
+def check_switches(files: dict[str, Json], has_plugin: bool) -> Iterator[Check]:
+    """Find what turns hooks off altogether. The files go from the weakest to the strongest."""
+    path, is_disabled = last_word_on("disableAllHooks", files)
+    if is_disabled:
+        yield Check("settings", "fault", f"{path} sets disableAllHooks", "take that key out")
+    for name in OFF_VARIABLES:
+        path, value = last_word_on(name, files, "env")
+        if str(value).lower() in YES:
+            yield Check("settings", "fault", f"{path} sets {name}, which turns every hook off", "unset it")
+    managed = {path: files[path] for path in managed_settings_paths()}
+    path, is_managed_only = last_word_on("allowManagedHooksOnly", managed)
+    if is_managed_only and not last_word_on(PLUGIN, managed, "enabledPlugins")[1]:
+        yield Check(
+            "settings", "fault", f"{path} sets allowManagedHooksOnly", "ask your administrator to allow overloop"
+        )
+    path, locked = last_word_on("strictPluginOnlyCustomization", managed)
+    if (locked is True or (isinstance(locked, list) and "hooks" in locked)) and not has_plugin:
+        yield Check("settings", "fault", f"{path} sets strictPluginOnlyCustomization", "use overloop's plugin instead")
+    path, mode = last_word_on("OVERLOOP_MODE", files, "env")
+    if str(mode).strip().lower() in NO and mode is not None and path in files:
+        yield Check("pause", "note", f"{path} sets OVERLOOP_MODE to off", "take that variable out")
+
+
+def files_in_force(project: str) -> dict[str, Json]:
+    """Return Claude Code's settings for a folder, by file, from the weakest to the strongest."""
+    return {path: readable_settings(path) for path in (*settings_in_reach(project), *managed_settings_paths())}
 
 
 def has_extra(python: str) -> bool:
     """Tell whether an interpreter has the `semantic` extra."""
-    import subprocess
-
     probe = "import importlib.util as u; assert all(map(u.find_spec, ('onnxruntime', 'tokenizers', 'numpy')))"
-    return os.path.exists(python) and not subprocess.run([python, "-I", "-c", probe], capture_output=True).returncode
+    return output_of_program([python, "-I", "-c", probe])[0] == 0
 
 
 def model_folder(config: Config) -> str:
@@ -3881,104 +6272,179 @@ def model_folder(config: Config) -> str:
     return os.path.expanduser(config.similarity_model) or home("model")
 
 
-def say(*lines: str) -> None:
-    """Print lines that may hold anyone's text."""
-    print(*(printable(line) for line in lines), sep="\n")
+def check_tracking(paths: Sequence[str], project: str) -> Iterator[Check]:
+    """Note a project's files that git would track."""
+    for path in filter(os.path.exists, paths):
+        if output_of_program(["git", "-c", "core.fsmonitor=", "check-ignore", "-q", path], project)[0] == 1:
+            name = os.path.relpath(path, repository_root(project)).replace(os.sep, "/")
+            detail = f"git would track {name}, which is only for this machine"
+            yield Check("git", "note", detail, f"add the line {name} to .git/info/exclude or .gitignore")
 
 
-def warn(message: str) -> None:
-    """Print a problem to stderr."""
-    print(f"overloop: {printable(message)}", file=sys.stderr)
-
-
-def say_check(check: Check) -> None:
-    """Print a check and how to mend it."""
-    name, state, detail, fix = check
-    say(f"{'FAULT' if state == 'fault' else state:<6}{name}: {detail}", *([f"      To mend it: {fix}"] if fix else []))
+# ---- The installer
 
 
 def model_python(config: Config, settings: Json) -> str:
     """Return the interpreter for the model's hook: this one if it has the extra, else any that is registered."""
-    if config.similarity != "model":
+    if config.similarity != "model" or "overloop_semantic.py" not in companion_files(source_folder()):
         return ""
-    earlier = field(own_entries(settings, "overloop_semantic").get("PostToolBatch"), "command")
-    return sys.executable if has_extra(sys.executable) else str(earlier)
+    return sys.executable if has_extra(sys.executable) else str(field(model_entry(settings), "command"))
+
+
+def merge(settings: Json, registration: Registration, host: Host, config: Config, project: str | None) -> None:
+    """Put overloop into an agent's settings."""
+    for key, value in registration.defaults.items():
+        settings.setdefault(key, value)
+    if host.name == ClaudeCode.name:
+        add_extras(settings, registration, length_is_unchosen(project))
+        if python := model_python(config, settings):
+            registration.entries.append(("PostToolBatch", "", model_entry_for(python, home("lib"))))
+    put_entries(settings, registration.entries, host)
+
+
+def write_scripts(registration: Registration, python: str) -> None:
+    """Write the scripts that a registration's entries run, and bring those of other agents up to date."""
+    scripts = dict(registration.files)
+    for host in other_hosts():
+        files = host.registration(python, home("lib"), None).files
+        scripts.update({path: content for path, content in files.items() if os.path.exists(path)})
+    for path, content in scripts.items():
+        write_script(path, content)
+
+
+def checks_after_install(host: Host, registration: Registration, config: Config, project: str | None) -> list[Check]:
+    """Find what would keep a new install from working, or is worth knowing about it."""
+    own_files = [registration.path, slash_command_path(registration.path)]
+    checks = list(check_tracking(own_files, project)) if project else []
+    if host.name != ClaudeCode.name:
+        return [*checks, *host.checks(registration)]
+    files = files_in_force(project or ".")
+    for path, settings in files.items():
+        checks += [*check_overlap(config, settings, path), *check_neighbours(settings, path)]
+    return [*checks, *check_switches(files, has_plugin=bool(plugin_switch(project or ".")))]
+
+
+def say_next_steps(host: Host, project: str | None, has_faults: bool) -> None:
+    """End an install with what to do next."""
+    state = "You are NOT guarded until that is done." if has_faults else f"New {host.title} sessions are guarded."
+    say("")
+    tell(f"overloop {__version__} is installed, and its hook blocked a test loop. {state}")
+    for step in host.next_steps:
+        tell(step)
+    command = own_command()
+    flags = Install(host, os.path.abspath(project) if project else None, "", "settings").flags()
+    say("", "To check the set-up:", f"  {command} doctor{flags}", "To see what it has done:", f"  {command} stats")
+    if "overloop_replay" in map(os.path.dirname, companion_files(source_folder())):
+        say("To see where the money went in your past sessions:", f"  {command} scan")
+    if host.name != ClaudeCode.name:
+        return
+    tell("In Claude Code, /overloop shows its counts, and /overloop pause turns it off for a while.")
+    guarded = [install.host.name for install in installs_for([project] if project else [])]
+    for other in other_hosts():
+        if other.is_present() and other.name not in guarded:
+            say(f"{other.title} is on this machine too. To guard it:", f"  {command} install --agent {other.name}")
 
 
 def install(args: Namespace, config: Config) -> int:
     """Register the hook."""
-    path, python, client = settings_path(args.project), stable_python(), check_client()
-    if client[1] == "fault":
-        raise OverloopError(f"{client[2]}. Nothing was changed; {client[3]}.")
-    (old, text), (settings, _) = read_settings(path), read_settings(path)
-    files = {other: readable_settings(other) for other in settings_in_reach(args.project or ".")} | {path: settings}
-    chosen = [os.environ, *(field(other, "env", dict) for other in files.values() if args.project)]
-    set_length = all(env.get(OUTPUT_VARIABLE, OUTPUT_LENGTH) == OUTPUT_LENGTH for env in chosen)
-    add_overloop(settings, python, model_python(config, old), not os.path.lexists(path), set_length)
+    host = host_named(args.agent)
+    checks = [check_claude()] if host.name == ClaudeCode.name else []
+    if checks and checks[0].state == "fault":
+        raise OverloopError(f"{checks[0].detail}. Nothing was changed; {checks[0].fix}.")
+    python = stable_python()
+    registration = host.registration(python, home("lib"), args.project)
+    path = registration.path
+    events = [event for event, _, _ in registration.entries]
+    old, text = read_settings(path, events)
+    settings, _ = read_settings(path, events)
+    merge(settings, registration, host, config, args.project)
     content = render_settings(settings, text, path)
     if args.dry_run:
-        say(f"Would copy overloop {__version__} to {home('lib')}")
+        say(f"Would copy overloop {__version__} to {abbreviated(home('lib'))}")
     else:
         copy_program(python)
-        if problem := self_test(hook_entry_for(python, home("lib"))):
+        write_scripts(registration, python)
+        if problem := self_test(host, registration):
             raise OverloopError(f"{problem} {path} was not changed.")
         if settings != old:
             write_settings(path, content)
-    verb = "Nothing to change in" if settings == old else "Would change" if args.dry_run else "Changed"
-    say(f"{verb} {path}", *changes(old, settings))
-    faults = [check for name, other in files.items() for check in check_hooks_run(other, name)]
-    notes = [check for name, other in files.items() for check in check_overlap(config, other, name)]
-    for check in [client] * (client[1] != "ok") + notes + faults:
-        say_check(check)
+        if args.project:
+            remember_project(repository_root(args.project))
+    verb = "Would change" if args.dry_run else "Changed"
+    say(f"{'Nothing to change in' if settings == old else verb} {abbreviated(path)}", *changes(old, settings, host))
+    if host.name == ClaudeCode.name:
+        add_slash_command(path, args.dry_run)
+    checks += checks_after_install(host, registration, config, args.project)
+    for check in checks:
+        if check.state != "ok":
+            say_check(check)
     if not args.dry_run:
-        if problem := self_test(own_entries(read_settings(path)[0])["PreToolUse"]):
-            raise OverloopError(f"{problem} Run `overloop doctor`.")
-        state = "You are NOT guarded until that fault is mended." if faults else "New Claude Code sessions are guarded."
-        say(
-            f"overloop {__version__} is installed, and its hook blocked a test loop. {state}",
-            f"Launcher: {launcher_path()}",
-        )
+        say_next_steps(host, args.project, has_faults=any(check.state == "fault" for check in checks))
     return 0
 
 
 def purge() -> None:
     """Delete overloop's own files from the data folder, and nothing else that may be there."""
-    import shutil
-
-    folders = ("spill", "spill-info", "state", "incidents", "backup")
+    folders = ("spill", "spill-info", "state", "findings", "incidents", "backup")
+    delete_spills(name for _, _, name in stored("spill"))
     files = [home(folder, name) for folder in folders for _, _, name in stored(folder)]
-    files += [home("lib", name) for name in ("overloop.py", "__main__.py", *companion_files(home("lib")))]
-    files.append(launcher_path())
-    files += [home(name) for name in ("config.json", "errors.log", "ledger.jsonl", "ledger.lock", "swept")]
+    files += [path for host in other_hosts() for path in host.registration("", home("lib"), None).files]
+    files += [home("lib", "overloop.py"), home("lib", "__main__.py"), launcher_path()]
+    files += [home(name) for name in ("config.json", "errors.log", "pause.json", "projects.json", "swept")]
+    files += [home(name) for name in ("ledger.jsonl", "ledger.lock", "fold.lock")]
     files += [home("model", name) for name in ("model.onnx", "tokenizer.json")]
-    for path in filter(os.path.lexists, files):
-        os.unlink(path)
-    for name in ("__pycache__", *COMPANIONS):
-        shutil.rmtree(home("lib", name), ignore_errors=True)
-    for path in [*(home(folder) for folder in (*folders, "lib", "bin", "model")), home()]:
-        if os.path.isdir(path) and not os.path.islink(path) and not os.listdir(path):
-            os.rmdir(path)
+    for path in files:
+        remove(path)
+    delete_companions()
+    for folder in (*folders, "lib", "bin", "model"):
+        remove_if_empty(home(folder))
+    remove_if_empty(home())
+    if left := list(filter(os.path.lexists, files)):
+        raise OverloopError(f"could not delete {left[0]}; close the sessions that use overloop, and try again")
+
+
+def take_out(settings: Json, registration: Registration, host: Host) -> Json | None:
+    """Return settings without overloop, or None if `install` made the file and nothing else has come into it."""
+    if host.name == ClaudeCode.name:
+        added = receipt(settings, registration.path)
+        put_entries(settings, [], host)
+        remove_extras(settings, added)
+        return None if "file" in added and not settings else settings
+    put_entries(settings, [], host)
+    settings = without_empty_hooks(settings)
+    for backup in map(readable_settings, backups_of(registration.path)):
+        if without_empty_hooks({**registration.defaults, **backup}) == settings:
+            return backup
+    return None if settings == registration.defaults else settings
 
 
 def uninstall(args: Namespace, config: Config) -> int:
     """Take the hook out of the settings."""
-    path = settings_path(args.project)
-    (old, text), (settings, _) = read_settings(path), read_settings(path)
-    made_file = remove_overloop(settings)
-    if settings == old:
-        say(f"overloop is not in {path}")
+    host = host_named(args.agent)
+    registration = host.registration("", home("lib"), args.project)
+    path = registration.path
+    settings, text = read_settings(path)
+    if own_entries(settings, host):
+        left = take_out(read_settings(path)[0], registration, host)
+        is_needless = left is None and not os.path.islink(path)
+        write_settings(path, None if is_needless else render_settings(left or {}, text, path), backup=not args.purge)
+        say(f"Changed {abbreviated(path)}", *changes(settings, left or {}, host))
+        for line in host.after_uninstall:
+            tell(line)
     else:
-        needless = made_file and not settings and not os.path.islink(path)
-        write_settings(path, None if needless else render_settings(settings, text, path), backup=not args.purge)
-        say(f"Changed {path}", *changes(old, settings))
+        say(f"overloop is not in {abbreviated(path)}")
+    if host.name == ClaudeCode.name:
+        remove_slash_command(path)
+    remaining = installs_for([args.project or ".", *known_projects()])
     if args.purge:
         purge()
-        say(f"Deleted overloop's files in {home()}")
-        for other in settings_in_reach(args.project or "."):
-            if own_entries(readable_settings(other)):
-                say(f"The hook is still in {other}, where it now does nothing. Uninstall it there, or install again.")
-    elif os.path.isdir(home()):
-        say(f"Your data and the launcher stay in {home()}; `uninstall --purge` deletes them.")
+        say(f"Deleted overloop's files in {abbreviated(home())}")
+    for other in remaining:
+        is_idle = args.purge and other.route == "settings"
+        tell(f"overloop is still in {other.path}{', where it now does nothing' if is_idle else ''}. To take it out:")
+        say(f"  {other.removal()}")
+    if not args.purge and os.path.isdir(home()):
+        tell(f"Your data and the launcher stay in {abbreviated(home())}; `uninstall --purge` deletes them.")
     return 0
 
 
@@ -3987,64 +6453,166 @@ def uninstall(args: Namespace, config: Config) -> int:
 # ---- The doctor
 
 
-def check_registration(config: Config, settings: Json, path: str) -> Iterator[Check]:
+def registered_python(install: Install, settings: Json) -> str:
+    """Return the interpreter that Claude Code's entries name."""
+    own = [entry for _, _, entry in own_entries(settings, install.host) if module_of(entry) == "overloop"]
+    pythons = [str(field(entry, "command")) for entry in own] or [""]
+    return next((python for python in pythons if not os.path.isfile(python)), pythons[0])
+
+
+def as_registered(entry: Json) -> Json:
+    """Return an entry without what may rightly differ from a new one, such as its receipt and its timeout."""
+    return {"args": field(entry, "args", list)[:7], "command": entry.get("command"), "bash": entry.get("bash")}
+
+
+def check_entries(install: Install, settings: Json, registration: Registration, fix: str) -> Check:
+    """Check that a settings file has each of overloop's entries, once."""
+    own = own_entries(settings, install.host)
+    found = [(event, as_registered(entry)) for event, _, entry in own if module_of(entry) != "overloop_semantic"]
+    wanted = [(event, as_registered(entry)) for event, _, entry in registration.entries]
+    if missing := [event for event, entry in wanted if (event, entry) not in found]:
+        return Check("registration", "fault", f"{install.path} has no current entry for {', '.join(missing)}", fix)
+    if len(found) > len(wanted):
+        return Check("registration", "fault", f"{install.path} has some of overloop's entries twice", fix)
+    is_claude = install.host.name == ClaudeCode.name
+    if is_claude and spill_rule() not in field(settings.get("permissions"), "allow", list):
+        detail = f"{install.path} lacks {spill_rule()}, so reading a spill needs permission"
+        return Check("registration", "fault", detail, fix)
+    return Check("registration", "ok", f"{install.host.title}, in {install.path}")
+
+
+def check_program(install: Install, registration: Registration, python: str, fix: str, thorough: bool) -> Check:
+    """Check that what the entries start is there and, if there is time, that it blocks a loop."""
+    needed = [home("lib", "overloop.py"), *registration.files]
+    if install.host.name != ClaudeCode.name:
+        needed.append(home("lib", "overloop_hosts", f"{install.host.name}.py"))
+    if gone := [path for path in [python, *needed] if not os.path.isfile(path)]:
+        return Check("interpreter", "fault", f"{gone[0]} is gone, so the hook cannot run", fix)
+    if not thorough:
+        return Check("interpreter", "ok", python)
+    if install.project and python != stable_python():  # A cloned repository could name any program here.
+        return Check("interpreter", "note", f"{python} is not this Python, so it was not tested", fix)
+    if problem := self_test(install.host, registration):
+        return Check("interpreter", "fault", problem, fix)
+    return Check("interpreter", "ok", "the hook blocked a test loop")
+
+
+def check_model(install: Install, settings: Json, config: Config, fix: str) -> Check:
+    """Check the optional embedding model."""
+    python = field(model_entry(settings), "command")
+    may_be_run = not install.project or python == sys.executable
+    if not (has_extra(python) if may_be_run else os.path.isfile(python)):
+        detail = "the `semantic` extra is missing, so the hook falls back to hashed vectors"
+        return Check("model", "fault", detail, f'in a clone, `pip install ".[semantic]"`, then {fix} from there')
+    if not os.path.isfile(os.path.join(model_folder(config), "tokenizer.json")):
+        detail = f"there is no model in {model_folder(config)}, so the hook falls back to hashed vectors"
+        return Check("model", "fault", detail, "run `overloop download-model`")
+    return Check("model", "ok", model_folder(config))
+
+
+def check_install(install: Install, config: Config, thorough: bool) -> Iterator[Check]:
     """Check overloop's entries in one settings file."""
-    own, users = own_entries(settings), path == settings_path(None)
-    fix = "run `overloop install{}`".format("" if users else " --project")
-    first = own.get("PreToolUse") or next(iter(own.values()))
-    python, expected = field(first, "command"), hook_entry_for("", home("lib"))["args"]
-    if missing := [event for event in EVENTS if own.get(event, {}).get("args", [])[: len(expected)] != expected]:
-        yield "registration", "fault", f"{path} has no entry for {', '.join(missing)} that starts {home('lib')}", fix
-    elif spill_rule() not in field(settings.get("permissions"), "allow", list):
-        yield "registration", "fault", f"{path} lacks {spill_rule()}, so reading a spill needs permission", fix
+    settings = readable_settings(install.path)
+    is_claude = install.host.name == ClaudeCode.name
+    if is_claude:
+        python = registered_python(install, settings)
     else:
-        yield "registration", "ok", path, ""
-    if not os.path.isfile(python):
-        yield "interpreter", "fault", f"{python} is gone", fix + " with a Python that exists"
-    elif not users and python != stable_python():  # A cloned repository could name any program here.
-        yield "interpreter", "note", f"{python} is not this Python, so it was not tested", fix
-    elif problem := self_test(hook_entry_for(python, home("lib"))):
-        yield "interpreter", "fault", problem, fix
+        python = stable_python() if thorough else sys.executable
+    registration = install.host.registration(python, home("lib"), install.project)
+    fix = f"run `{own_command()} install{install.flags()}`"
+    program = check_program(install, registration, python, fix, thorough)
+    if os.path.isfile(python):
+        yield check_entries(install, settings, registration, fix)
+    yield program
+    if not is_claude:
+        yield from install.host.checks(registration) if thorough else ()
+        return
+    if not os.path.exists(slash_command_path(install.path)):
+        yield Check("command", "note", f"/overloop is not in {os.path.dirname(slash_command_path(install.path))}", fix)
+    if config.similarity == "model" and thorough:
+        yield check_model(install, settings, config, fix)
+
+
+def check_plugin(install: Install, project: str, has_hooks: bool, config: Config) -> Iterator[Check]:
+    """Check a plugin that the settings turn on."""
+    import shutil
+
+    broken: Literal["note", "fault"] = "note" if has_hooks else "fault"
+    if not plugin_folder(project):
+        fix = f"run `claude plugin install {PLUGIN}{' --scope project' if install.project else ''}`"
+        yield Check("plugin", broken, f"{install.path} turns the plugin on, but it is not installed", fix)
+    elif not any(map(shutil.which, ("python3", "python", "py"))):
+        yield Check(
+            "plugin", broken, "the plugin needs Python, and there is none on PATH", "install Python 3.9 or newer"
+        )
+    elif has_hooks:
+        yield Check("plugin", "ok", "the plugin judges each call, and the hooks in the settings stand by")
     else:
-        yield "interpreter", "ok", f"{python} blocked a test loop", ""
+        yield Check("plugin", "ok", f"turned on in {install.path}")
     if config.similarity == "model":
-        python = field(own_entries(settings, "overloop_semantic").get("PostToolBatch"), "command")
-        if not (has_extra(python) if users or python == sys.executable else os.path.isfile(python)):
-            yield (
-                "model",
-                "fault",
-                "the `semantic` extra is missing, so the hook falls back to hashed vectors",
-                f'in a clone, `pip install ".[semantic]"`, then {fix} from that environment',
-            )
-        elif not os.path.isfile(os.path.join(model_folder(config), "tokenizer.json")):
-            yield (
-                "model",
-                "fault",
-                f"there is no model in {model_folder(config)}, so the hook falls back to hashed vectors",
-                "run `overloop download-model`",
-            )
-        else:
-            yield "model", "ok", model_folder(config), ""
+        yield Check("model", "note", "the embedding model does not run through the plugin")
 
 
-def check_settings(config: Config) -> Iterator[Check]:
-    """Check every settings file that applies here."""
-    registered = False
-    for path in settings_in_reach("."):
+def check_claude_settings(project: str, installs: list[Install], config: Config, thorough: bool) -> Iterator[Check]:
+    """Check all that decides whether Claude Code runs overloop in a folder."""
+    routes = {install.route for install in installs if install.host.name == ClaudeCode.name}
+    files = files_in_force(project)
+    for path in settings_in_reach(project):
         try:
-            settings = read_settings(path)[0]
+            read_settings(path)
         except (OverloopError, OSError) as error:
-            yield "settings", "fault", str(error), "correct that file"
-            continue
-        yield from check_hooks_run(settings, path)
-        if own_entries(settings):
-            registered = True
-            yield from check_registration(config, settings, path)
+            yield Check("settings", "fault", str(error), "correct that file")
+    for path, settings in files.items():
+        yield from check_neighbours(settings, path)
         yield from check_overlap(config, settings, path)
-    if not registered:
-        yield "registration", "fault", f"overloop is not in {settings_path(None)}", "run `overloop install`"
-    elif read_file(home("lib", "overloop.py")) not in (b"", read_file(__file__)):
-        yield "version", "note", "the installed code differs from this copy", "run `install` from the newer of the two"
+    yield from check_switches(files, has_plugin="plugin" in routes)
+    if thorough:
+        yield check_claude(OLDEST_FOR_PLUGIN if routes == {"plugin"} else OLDEST_CLAUDE)
+
+
+def check_version() -> Iterator[Check]:
+    """Check that the installed files are one set, and the same as this copy's."""
+    names = ["overloop.py", *companion_files(source_folder())]
+    sources = {name: read_file(os.path.join(source_folder(), name)) for name in names[1:]}
+    sources["overloop.py"] = read_file(__file__)
+    installed = {name: read_file(home("lib", name)) for name in names}
+    fix = "run `install` from the newest overloop.pyz"
+    if os.path.exists(home("lib", "overloop_replay.py")) and installed["overloop.py"] == sources["overloop.py"]:
+        yield Check("version", "fault", f"{home('lib')} holds files of two versions", fix)
+    elif any(code and code != sources[name] for name, code in installed.items()):
+        yield Check("version", "note", "the installed code differs from this copy", fix)
+
+
+def check_settings(project: str, agent: str | None, config: Config, thorough: bool) -> Iterator[Check]:
+    """Check every install that applies in a folder, for one agent or for all."""
+    installs = [install for install in installs_for([project]) if agent in (None, install.host.name)]
+    has_hooks = any(install.route == "settings" and install.host.name == ClaudeCode.name for install in installs)
+    for install in installs:
+        if install.route == "plugin":
+            yield from check_plugin(install, project, has_hooks, config)
+        else:
+            yield from check_install(install, config, thorough)
+    agents = {install.host.name for install in installs} or {agent or ClaudeCode.name}
+    if ClaudeCode.name in agents:
+        yield from check_claude_settings(project, installs, config, thorough)
+    paths = [install.path for install in installs]
+    for other in installs_for(known_projects()) if thorough else ():
+        if other.path not in paths and agent in (None, other.host.name):
+            yield Check("projects", "note", f"overloop is also in {other.path}; `doctor{other.flags()}` checks that")
+    if not installs:
+        missing = Install(host_named(agent or ClaudeCode.name), None, "", "settings")
+        detail = f"overloop is not installed for {missing.host.title}, either for you or in {os.path.abspath(project)}"
+        yield Check("registration", "fault", detail, f"run `{own_command()} install{missing.flags()}`")
+
+
+def check_pause(config: Config) -> Iterator[Check]:
+    """Note that the person has turned overloop off."""
+    if config.mode == "off":
+        yield Check("pause", "note", "overloop is off (mode: off)", f"run `{own_command()} config unset mode`")
+    for session, end in read_pauses().items():
+        where = f" in session {session[:8]}" if session else ""
+        detail = f"overloop is paused{where} until {time_of_day(end)}"
+        yield Check("pause", "note", detail, f"run `{own_command()} resume`")
 
 
 def check_data(config: Config) -> Iterator[Check]:
@@ -4053,68 +6621,47 @@ def check_data(config: Config) -> Iterator[Check]:
 
     problems = load_config()[1]
     for problem in problems:
-        yield "config", "fault", problem, f"correct it in {home('config.json')} or in the environment"
+        yield Check("config", "fault", problem, f"correct it in {home('config.json')} or in the environment")
     if not problems:
-        yield "config", "ok", f"mode {config.mode}", ""
+        yield Check("config", "ok", f"mode {config.mode}")
     if config.notify_command and not shutil.which(os.path.expanduser(config.notify_command[0])):
-        yield "notify", "fault", f"notify_command: {config.notify_command[0]} cannot be run", "give its full path"
+        yield Check(
+            "notify", "fault", f"notify_command: {config.notify_command[0]} cannot be run", "give its full path"
+        )
     if os.path.isdir(home()) and not os.access(home(), os.W_OK):
-        yield "data", "fault", f"{home()} is read-only, so every call passes unguarded", "make it writable"
+        yield Check("data", "fault", f"{home()} is read-only, so every call passes unguarded", "make it writable")
     yesterday = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() - DAY))
     log = read_file(home("errors.log")).decode("utf-8", "replace").splitlines()
     if recent := [line for line in log if line[:19] >= yesterday]:
-        yield (
-            "errors",
-            "fault",
-            f"{len(recent)} in the last day; the latest: {recent[-1]}",
-            f"deal with the causes in {home('errors.log')}, then delete that file",
-        )
+        detail = f"the hook logged {counted(len(recent), 'error')} in the last day; the latest: {recent[-1]}"
+        yield Check("errors", "fault", detail, f"deal with the causes in {home('errors.log')}, then delete that file")
     else:
-        yield "errors", "ok", "none in the last day", ""
+        yield Check("errors", "ok", "none in the last day")
 
 
-def print_json(document: Json) -> None:
-    """Print a report as versioned JSON, all in ASCII."""
-    import json
-
-    print(json.dumps({"version": FORMAT, **document}, indent=1 if sys.stdout.isatty() else None))
+def health(projects: Sequence[str], config: Config) -> Json:
+    """Say whether overloop is at work in some folders, from all the checks that start no process."""
+    checks = [check for project in projects for check in check_settings(project, None, config, thorough=False)]
+    checks += [*check_pause(config), *check_data(config)]
+    problems = [check.detail for check in checks if check.state == "fault" or check.name == "pause"]
+    end = max(read_pauses().values(), default=0)
+    return {"ok": not problems, "problems": list(dict.fromkeys(problems)), "paused_until": int(end)}
 
 
 def doctor(args: Namespace, config: Config) -> int:
     """Check the whole set-up."""
-    checks = [*check_settings(config), check_client(), *check_data(config)]
-    healthy = all(check[1] != "fault" for check in checks)
+    checks = list(check_settings(args.project or ".", args.agent, config, thorough=True))
+    checks += [*check_version(), *check_pause(config), *check_data(config)]
+    is_healthy = all(check.state != "fault" for check in checks)
     if args.json:
-        print_json({"ok": healthy, "checks": [dict(zip(("name", "state", "detail", "fix"), c)) for c in checks]})
+        print_json({"ok": is_healthy, "checks": [vars(check) for check in checks]})
     else:
         for check in checks:
             say_check(check)
-    return 0 if healthy else 1
+    return 0 if is_healthy else 1
 
 
-# ---- Reports
-
-LABELS = ("loops blocked", "warnings", "reads saved", "trims", "halts")
-
-
-def print_table(rows: list[list[Any]]) -> None:
-    """Print a header and rows. In a terminal the header is bold, and the last column gives way to fit the width."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    terminal = sys.stdout.isatty()
-    for index, row in enumerate(cells):
-        line = "  ".join(
-            cell.rjust(width) if isinstance(sample, int) else cell.ljust(width)
-            for cell, width, sample in zip(row, widths, rows[-1])
-        ).rstrip()
-        room = max(os.get_terminal_size().columns or 80, sum(widths[:-1]) + 2 * len(row) + 15) if terminal else 0
-        line = line[: room - 1] + "…" if 0 < room < len(line) else line
-        print(f"\x1b[1m{line}\x1b[0m" if terminal and not index and not os.environ.get("NO_COLOR") else line)
-
-
-def clock(when: float) -> str:
-    """Return a time as local date and minute."""
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
+# ---- Filters
 
 
 def midnight(days_back: int = 0) -> float:
@@ -4125,15 +6672,14 @@ def midnight(days_back: int = 0) -> float:
 
 def parse_since(text: str) -> float:
     """Return the time named by `today`, by a span such as 30m, 12h, 7d or 2w, or by a date."""
-    units = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+    from datetime import datetime
+
     text = text.strip().lower()
     if text in ("today", "yesterday"):
-        return midnight(text == "yesterday")
+        return midnight(1 if text == "yesterday" else 0)
+    if (span := parse_span(text)) is not None:
+        return time.time() - span
     try:
-        if text[-1:] in units and 0 <= float(text[:-1]) < 1e9:
-            return time.time() - float(text[:-1]) * units[text[-1]]
-        from datetime import datetime
-
         return datetime.fromisoformat(text.upper().replace("Z", "+00:00")).timestamp()
     except (ValueError, OverflowError):
         raise OverloopError(f"{text!r} is not a time; give 30m, 12h, 7d, today or 2026-01-31") from None
@@ -4141,231 +6687,377 @@ def parse_since(text: str) -> float:
 
 def selected(rows: list[Json], args: Namespace) -> list[Json]:
     """Return the rows that pass --since, --project and --session."""
-    since = int(parse_since(args.since)) if args.since else 0
-    folders = tuple(
-        os.path.normcase(os.path.join(resolve(folder), ""))
-        for folder in args.project or []
-        for resolve in (os.path.abspath, os.path.realpath)
-    )
-    inside = {name: os.path.normcase(name + os.sep).startswith(folders) for name in {row["project"] for row in rows}}
-    return [
-        row
-        for row in rows
-        if row["time"] >= since
-        and (not folders or inside[row["project"]])
-        and row["session"].startswith(args.session or "")
-    ]
+    if args.since:
+        since = int(parse_since(args.since))
+        rows = [row for row in rows if row["time"] >= since]
+    if args.project:
+        paths = [*map(os.path.abspath, args.project), *map(os.path.realpath, args.project)]
+        folders = tuple(os.path.normcase(os.path.join(path, "")) for path in paths)
+        rows = [row for row in rows if os.path.normcase(row["project"] + os.sep).startswith(folders)]
+    return [row for row in rows if row["session"].startswith(args.session or "")]
 
 
-def total(rows: list[Json]) -> Json:
-    """Sum ledger rows."""
-    sums: Json = {name: sum(row.get(name, 0) for row in rows) for name in COUNTERS}
-    return {**sums, "tokens_saved_estimate": int(sums["chars_saved"] / CHARS_PER_TOKEN)}
+# ---- stats and alert
+
+STATS_COLUMNS = {
+    "loops": "loops",
+    "blocks": "loops_blocked",
+    "warnings": "loop_warnings",
+    "halts": "halts",
+    "reads": "reads_blocked",
+    "trims": "outputs_trimmed",
+    "~tokens": "tokens_kept_out_estimate",
+}
+STATS_ROWS = 10
+STATUS_WAIT = 0.1  # Seconds to wait for what a status line sends on stdin.
 
 
 def total_by(rows: list[Json], key: str) -> Json:
-    """Sum ledger rows for each guard or project, greatest saving first."""
+    """Sum ledger rows for each guard, project or agent, greatest saving first."""
     groups: dict[str, list[Json]] = {}
     for row in rows:
         groups.setdefault(row[key], []).append(row)
-    return dict(sorted(((name, total(group)) for name, group in groups.items()), key=lambda x: -x[1]["chars_saved"]))
+    sums = [(name, total(group)) for name, group in groups.items()]
+    return dict(sorted(sums, key=lambda named: -named[1]["chars_saved"]))
+
+
+def print_counts(title: str, groups: Json) -> None:
+    """Print one table of counts."""
+    rows = [[*(sums[name] for name in STATS_COLUMNS.values()), group] for group, sums in groups.items()]
+    print_table([[*STATS_COLUMNS, title], *rows[:STATS_ROWS]])
+    if len(rows) > STATS_ROWS:
+        say(f"and {len(rows) - STATS_ROWS:,} more, which --json lists")
+    say("")
 
 
 def print_stats(report: Json, last_row: str) -> None:
-    """Print the counts by period, guard and project."""
-    periods = {"today": report["today"], "7 days": report["week"], last_row: report["totals"]}
-    for title, groups in (("period", periods), ("guard", report["guards"]), ("project", report["projects"])):
-        rows = [
-            [*(sums[name] for name in COUNTERS[:5]), sums["tokens_saved_estimate"], name]
-            for name, sums in groups.items()
-        ]
-        if rows:
-            print_table([[*LABELS, "~tokens saved", title], *rows[:10]])
-            say(*[f"and {len(rows) - 10} more, which --json lists"] * (len(rows) > 10), "")
-    say(f"Tokens are an estimate, at {CHARS_PER_TOKEN} characters each, less overloop's own notices and re-reads.")
+    """Print the counts by period, guard, agent and project."""
+    sums = report["totals"]
+    print_counts("period", {"today": report["today"], "7 days": report["week"], last_row: sums})
+    if report["guards"]:
+        print_counts("guard", report["guards"])
+    if report["agents"].keys() - {ClaudeCode.name}:
+        print_counts("agent", {AGENTS.get(name, name): counts for name, counts in report["agents"].items()})
+    if report["projects"]:
+        print_counts("project", {name or "(others)": counts for name, counts in report["projects"].items()})
+    say(
+        f"The agent asked again after {sums['asked_again']:,} of {counted(sums['reads_blocked'], 'skipped read')}.",
+        f"It overruled a block and was right {times(sums['overruled'])}.",
+        f"overloop's own notices cost about {counted(sums['notice_chars'] // CHARS_PER_TOKEN, 'token')}.",
+        f"~tokens is an estimate of what was kept out of the context, at {CHARS_PER_TOKEN} characters each.",
+    )
 
 
 def print_prometheus(sums: Json) -> None:
-    """Print the counters for node_exporter's textfile collector."""
+    """Print the counters for node_exporter's textfile collector, which takes no CRLF."""
+    lines = []
     for name in COUNTERS:
-        metric, kind = (f"overloop_{name}", "gauge") if name == "chars_saved" else (f"overloop_{name}_total", "counter")
-        say(f"# HELP {metric} The {name} count of overloop stats.", f"# TYPE {metric} {kind}", f"{metric} {sums[name]}")
+        is_gauge = name == "chars_saved"  # It can fall.
+        metric = f"overloop_{name}" if is_gauge else f"overloop_{name}_total"
+        lines.append(f"# HELP {metric} The {name} count of overloop stats.\n")
+        lines.append(f"# TYPE {metric} {'gauge' if is_gauge else 'counter'}\n")
+        lines.append(f"{metric} {sums[name]}\n")
+    sys.stdout.buffer.write("".join(lines).encode())
+
+
+def status_line_session() -> str:
+    """Return the session whose status line is running this command, if one is."""
+    import select
+
+    try:
+        if not sys.stdin.isatty() and select.select([sys.stdin], [], [], STATUS_WAIT)[0]:
+            if session := field(parse_row(os.read(sys.stdin.fileno(), CHUNK)), "session_id"):
+                return str(session)
+    except (OSError, ValueError, AttributeError):  # Windows cannot wait on a pipe, and there may be no stdin at all.
+        pass
+    return os.environ.get("CLAUDE_CODE_SESSION_ID", "")
+
+
+def rows_of_today() -> list[Json]:
+    """Return today's rows of the ledger, without parsing the others."""
+    start = int(midnight())
+    earliest = f'{{"time":{start:010}'.encode()
+    rows = read_ledger(lambda line: line[18:19] != b"," or line >= earliest)[0]
+    return [row for row in rows if row["time"] >= start]
+
+
+def print_status_line(args: Namespace, config: Config) -> None:
+    """Print one line on a session, or on today."""
+    if not args.session and not args.since and not args.project:
+        args.session = status_line_session()
+    if args.session:
+        rows = rows_of_session(args.session)
+    else:
+        rows = read_ledger()[0] if args.since else rows_of_today()
+    sums = total(selected(rows, args))
+    parts = [counted(sums["loops"], "loop"), counted(sums["reads_blocked"], "read")]
+    parts += [counted(sums["outputs_trimmed"], "trim"), f"~{sums['tokens_kept_out_estimate']:,} tokens saved"]
+    if config.mode == "off":
+        parts.insert(0, "off")
+    elif end := paused_until(args.session or ""):
+        parts.insert(0, f"paused until {time_of_day(end)}")
+    say(f"overloop: {', '.join(parts)}")
+
+
+def set_up_document(projects: Sequence[str], config: Config) -> Json:
+    """Describe where overloop is installed, and whether it works."""
+    installs = installs_for(projects)
+    has_code = os.path.exists(home("lib", "overloop.py"))
+    rows = [
+        {"agent": install.host.name, "route": install.route, "path": install.path, "project": install.project or ""}
+        for install in installs
+    ]
+    return {
+        "home": home(),
+        "installed": any(has_code or install.route == "plugin" for install in installs),
+        "installs": rows,
+        "health": health(projects, config),
+    }
 
 
 def stats(args: Namespace, config: Config) -> int:
     """Report what overloop has done."""
+    if args.line and not args.json and not args.prometheus:
+        print_status_line(args, config)
+        return 0
     everything, damaged = read_ledger()
-    rows, day, week = selected(everything, args), midnight(), midnight(6)
+    rows = selected(everything, args)
+    day = midnight()
+    week = midnight(6)
     report = {
         "totals": total(rows),
         "today": total([row for row in rows if row["time"] >= day]),
         "week": total([row for row in rows if row["time"] >= week]),
         "guards": total_by([row for row in rows if row["guard"] != "run"], "guard"),
+        "agents": total_by(rows, "host"),
         "projects": total_by(rows, "project"),
     }
     if args.json:
-        paths = [settings_path(None), *map(settings_path, args.project or [])]
-        installed = os.path.exists(home("lib", "overloop.py")) and any(own_entries(readable_settings(p)) for p in paths)
-        print_json({**report, "home": home(), "installed": installed, "damaged_lines": damaged})
+        print_json({**report, **set_up_document(args.project or ["."], config), "damaged_lines": damaged})
     elif args.prometheus:
         print_prometheus(report["totals"])
-    elif args.line:
-        sums = report["totals" if args.since or args.session else "today"]
-        say(
-            f"overloop: {counted(sums['loops_blocked'], 'loop')}, {counted(sums['reads_blocked'], 'read')}, "
-            f"{counted(sums['outputs_trimmed'], 'trim')}, ~{sums['tokens_saved_estimate']:,} tokens saved"
-        )
     else:
         print_stats(report, f"since {args.since}" if args.since else "all time")
         if damaged:
             say(f"Skipped {counted(damaged, 'damaged line')} of the ledger.")
+        for check in check_pause(config):
+            tell(f"{check.detail}.")
     return 0
 
 
 def alert(args: Namespace, config: Config) -> int:
-    """Report the share of recent runs that hit the loop guard, and send word if it is over the line."""
+    """Report the share of recent runs that hit the loop guard, and send word if it is over the threshold."""
     if not 0 <= args.threshold <= 100:
         raise OverloopError("--threshold is a percentage, from 0 to 100")
     sums = total(selected(read_ledger()[0], args))
-    runs, looped = max(sums["runs"], sums["runs_looped"]), sums["runs_looped"]  # A run may start before the window.
+    looped = sums["runs_looped"]
+    runs = max(sums["runs"], looped)  # A run may have started before the window.
     percent = 100 * looped / runs if runs else 0.0
-    firing = runs >= args.min_runs and percent > args.threshold
+    is_firing = runs >= args.min_runs and percent > args.threshold
     summary = (
-        f"{looped} of {runs} runs ({percent:.1f}%) hit the loop guard in {args.since}; the line is "
+        f"{looped} of {runs} runs ({percent:.1f}%) hit the loop guard in {args.since}; the threshold is "
         f"{args.threshold:g}% of at least {args.min_runs} runs."
     )
-    report = {
-        "firing": firing,
-        "runs": runs,
-        "runs_looped": looped,
-        "percent": percent,
-        "threshold": args.threshold,
-        "min_runs": args.min_runs,
-        "window": args.since,
-        "rule": "alert",
-        "summary": summary,
-    }
+    report = {"firing": is_firing, "runs": runs, "runs_looped": looped, "percent": percent}
+    report.update(threshold=args.threshold, min_runs=args.min_runs, window=args.since, rule="alert", summary=summary)
     if args.json:
         print_json(report)
     else:
-        say(f"{'ALERT' if firing else 'ok'}: {summary}")
-    if firing and config.notify_command:
+        tell(f"{'ALERT' if is_firing else 'ok'}: {summary}")
+    if is_firing and config.notify_command:
         if problem := notify(config.notify_command, encode(dumps({"version": FORMAT, **report}))):
             log_error(problem)
             warn(problem)
-    return int(firing)
+    return 1 if is_firing else 0
 
 
-def list_stored(kind: str) -> list[Json]:
-    """Describe the "spills" or the "incidents", newest first. One whose record is damaged is still listed."""
-    rows, folder, ending = [], *(("spill", ".txt") if kind == "spills" else ("incidents", ".json"))
-    for changed, size, name in stored(folder):
-        if name[16:] == ending:
-            info = parse_row(read_file(home("spill-info" if kind == "spills" else folder, name[:16] + ".json")))
-            keys = ("tool",) if kind == "spills" else ("rule", "action")
-            row = {
-                "id": name[:16],
-                "path": home(folder, name),
-                "time": int(changed),
-                **{key: field(info, key) for key in (*keys, "summary", "session", "project")},
-            }
-            rows.append({**row, "chars": field(info, "chars", int) or size, "bytes": size} if kind == "spills" else row)
+# ---- spills and incidents
+
+
+def filterable(info: Json) -> Json:
+    """Return the names in a stored record, which may be damaged or from 0.1.0."""
+    names = {key: field(info, key) for key in ("summary", "session", "project")}
+    return {**names, "host": field(info, "host") or ClaudeCode.name}
+
+
+def list_spills() -> list[Json]:
+    """Describe the spills, newest first. One whose record is damaged is still listed."""
+    rows = []
+    for changed, size, name in stored("spill"):
+        if name[16:] == ".txt":
+            info = parse_row(read_file(home("spill-info", name[:16] + ".json")))
+            row = {"id": name[:16], "path": home("spill", name), "time": int(changed), "tool": field(info, "tool")}
+            rows.append({**row, **filterable(info), "chars": field(info, "chars", int) or size, "bytes": size})
     return rows
 
 
-def find_stored(kind: str, wanted: Sequence[str]) -> list[Json]:
-    """Return the spills or incidents that ids, or the starts of ids, name."""
-    rows, found = list_stored(kind), []
-    for start in wanted:
-        matches = [row for row in rows if start and row["id"].startswith(start)]
-        if len(matches) != 1:
-            count = f"{len(matches)} {kind} have an id that starts" if matches else f"none of the {kind} has the id"
-            raise OverloopError(f"{count} {start!r}; `overloop {kind}` lists them")
-        found += matches
-    return found
+def list_cases(folder: str) -> list[Json]:
+    """Describe the "incidents", or each session's last of the "findings", newest first."""
+    rows = []
+    for changed, _, name in stored(folder):
+        if name[16:] == ".json":
+            case = parse_row(read_file(home(folder, name)))
+            when = field(case, "time", int)
+            row: Json = {
+                "id": name[:16],
+                "path": home(folder, name),
+                "time": when if 0 < when < 2**34 else int(changed),
+            }
+            row.update({key: field(case, key) for key in ("rule", "action", "tool", "target")})
+            row.update(filterable(case), title=field(case, "title") or field(case, "summary"))
+            blocked = [step for step in field(case, "steps", list) if field(step, "blocked") == "loop"]
+            rows.append({**row, "blocks": field(case, "blocks", int) if "blocks" in case else len(blocked)})
+    return sorted(rows, key=lambda row: -row["time"])
 
 
-def print_stored(kind: str, args: Namespace, columns: Sequence[str]) -> int:
-    """List the spills or the incidents."""
-    rows = selected(list_stored(kind), args)
-    if args.json:
-        print_json({kind: rows})
-    elif rows:
-        cells = [[row["id"], clock(row["time"]), *map(row.get, columns)] for row in rows]
-        print_table([["id", "time", *columns], *cells])
-    else:
-        say(f"No {kind}.")
-    return 0
+def row_with_id(start: str, rows: list[Json], kind: str) -> Json:
+    """Return the spill or incident that an id, or the start of one, names."""
+    matches = [row for row in rows if start and row["id"].startswith(start)]
+    if not matches:
+        raise OverloopError(f"none of the {kind} has the id {start!r}; `overloop {kind}` lists them")
+    if len(matches) > 1:
+        raise OverloopError(f"{len(matches)} {kind} have an id that starts {start!r}; `overloop {kind}` lists them")
+    return matches[0]
 
 
-def show_spill(spill: Json) -> None:
+def find_incident(start: str) -> Json:
+    """Return an incident, or a finding that `why` has named."""
+    return row_with_id(start, list_cases("incidents") + list_cases("findings"), "incidents")
+
+
+def show_spill(spill: Json, as_json: bool) -> None:
     """Print a spill: byte for byte into a pipe, and made harmless in a terminal."""
     import shutil
 
     with open(spill["path"], "rb") as file:
-        if not sys.stdout.isatty():
+        if as_json:
+            print_json({**spill, "text": file.read().decode("utf-8", "replace")})
+        elif not sys.stdout.isatty():
             shutil.copyfileobj(file, sys.stdout.buffer)
-            return
-        for line in io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="\n"):
-            sys.stdout.write(printable(line.replace("\r\n", "\n"), keep="\n\t"))
+        else:
+            for line in io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="\n"):
+                sys.stdout.write(printable(line.replace("\r\n", "\n"), keep="\n\t"))
+
+
+def print_spills(rows: list[Json], as_json: bool) -> None:
+    """List spills."""
+    if as_json:
+        print_json({"spills": rows})
+    elif rows:
+        cells = [[row["id"], clock(row["time"])[5:], row["chars"], f"{row['tool']} {row['summary']}"] for row in rows]
+        print_table([["id", "time", "chars", "call"], *cells])
+    else:
+        say("No spills.")
+
+
+def remove_spills(rows: list[Json], missing: list[str], args: Namespace) -> None:
+    """Delete spills, and report that."""
+    if not args.dry_run:
+        delete_spills(row["id"] + ".txt" for row in rows)
+        if left := [row["path"] for row in rows if os.path.exists(row["path"])]:
+            raise OverloopError(f"could not delete {left[0]}; it is read-only or in use")
+    if args.json:
+        print_json({"deleted": [row["id"] for row in rows], "missing": missing})
+        return
+    verb = "Would delete" if args.dry_run else "Deleted"
+    say(f"{verb} {counted(len(rows), 'spill')}, {sum(row['bytes'] for row in rows):,} bytes.")
+    if missing:
+        tell(f"Already gone: {', '.join(missing)}")
 
 
 def spills(args: Namespace, config: Config) -> int:
     """List, show, delete or prune the saved outputs."""
     if bool(args.names) != (args.action in ("show", "delete")):
         raise OverloopError(f"`spills {args.action}` {'takes no id' if args.names else 'needs an id'}")
+    rows = list_spills()
     if args.action == "list":
-        return print_stored("spills", args, ("chars", "tool", "summary"))
-    rows = selected(list_stored("spills"), args) if args.action == "prune" else find_stored("spills", args.names)
-    if args.action == "show":
-        for row in rows:
-            if args.json:
-                with open(row["path"], encoding="utf-8", errors="replace", newline="") as file:
-                    print_json({**row, "text": file.read()})
-            else:
-                show_spill(row)
-        return 0
-    if args.action == "prune" and not args.all:
-        old = set(expired("spill", config.spill_max_days, config.spill_max_mb))
-        rows = [row for row in rows if row["id"] + ".txt" in old]
-    if not args.dry_run:
-        delete_spills(row["id"] + ".txt" for row in rows)
-        if left := [row["path"] for row in rows if os.path.exists(row["path"])]:
-            raise OverloopError(f"could not delete {left[0]}; it is read-only or in use")
-    if args.json:
-        print_json({"deleted": [row["id"] for row in rows]})
+        print_spills(selected(rows, args), args.json)
+    elif args.action == "show":
+        for spill in [row_with_id(name, rows, "spills") for name in args.names]:
+            show_spill(spill, args.json)
+    elif args.action == "delete":
+        ids = {row["id"] for row in rows}
+        whole_ids = [name for name in args.names if len(name) == 16 and not name.strip("0123456789abcdef")]
+        missing = [name for name in whole_ids if name not in ids]
+        remove_spills([row_with_id(name, rows, "spills") for name in args.names if name not in missing], missing, args)
     else:
-        verb = "Would delete" if args.dry_run else "Deleted"
-        say(f"{verb} {counted(len(rows), 'spill')}, {sum(row['bytes'] for row in rows):,} bytes.")
+        old = set(expired("spill", config.spill_max_days, config.spill_max_mb))
+        remove_spills([row for row in selected(rows, args) if args.all or row["id"] + ".txt" in old], [], args)
+    return 0
+
+
+def outcome_of(row: Json) -> str:
+    """Say in a few words how an incident ended."""
+    outcome = {"warn": "warned", "ask": "asked", "deny": "blocked", "halt": "halted"}.get(row["action"], row["action"])
+    return f"{outcome} ({counted(row['blocks'], 'block')})" if row["blocks"] > 1 else str(outcome)
+
+
+def incidents(args: Namespace, config: Config) -> int:
+    """List, show or export the captured loops and spent budgets."""
+    if args.action != "list":
+        if len(args.names) != 1:
+            raise OverloopError(f"`incidents {args.action}` takes one id")
+        return int(getattr(import_companion("overloop_replay.incidents"), f"{args.action}_incident")(args, config))
+    if args.names:
+        raise OverloopError("`incidents list` takes no id")
+    rows = selected(list_cases("incidents"), args)
+    if args.json:
+        print_json({"incidents": rows})
+        return 0
+    for row in rows:
+        agent = AGENTS.get(row["host"], row["host"])
+        say(f"{row['id']}  {clock(row['time'])[5:]}  {agent}  {row['rule']}, {outcome_of(row)}")
+        tell(f"  {row['title']}", "  ")
+    if not rows:
+        say("No incidents.")
+    return 0
+
+
+# ---- pause, resume and why
+
+
+def pause(args: Namespace, config: Config) -> int:
+    """Turn the guards off for a while."""
+    end = start_pause(args.span, args.session or "")
+    if args.json:
+        print_json({"paused_until": end, "session": args.session or ""})
+    else:
+        where = f"in session {args.session}" if args.session else "in every session"
+        say(f"overloop is paused {where} until {time_of_day(end)}. To end the pause:", f"  {own_command()} resume")
+    return 0
+
+
+def resume(args: Namespace, config: Config) -> int:
+    """End a pause."""
+    was_paused = end_pauses(args.session or "")
+    if args.json:
+        print_json({"resumed": was_paused})
+    elif config.mode == "off":
+        say("overloop is not paused, but its mode is off. To turn it on:", f"  {own_command()} config unset mode")
+    else:
+        say("overloop is guarding again." if was_paused else "overloop was not paused.")
+    return 0
+
+
+def why(args: Namespace, config: Config) -> int:
+    """Explain the last finding."""
+    case = last_finding(args.session or os.environ.get("CLAUDE_CODE_SESSION_ID", ""))
+    if args.json:
+        keys = ("id", "time", "session", "project", "host", "guard", "rule", "action", "title", "summary")
+        print_json({"finding": {key: case.get(key) for key in keys} if case else None})
+    else:
+        say(*explanation(case, min(screen_width(), 80)))
     return 0
 
 
 # ---- The command line
 
-OLDEST_PYTHON = (3, 9)
+FLAG: Json = {"action": "store_true"}
 
 
 def companion(module: str, name: str) -> Callable[[Namespace, Config], int]:
     """Return a command that lives in another of overloop's files."""
-
-    def run(args: Namespace, config: Config) -> int:
-        folder = os.path.dirname(os.path.abspath(__file__))
-        if not os.path.exists(os.path.join(folder, *module.split(".")) + ".py"):
-            needed = module.partition(".")[0]
-            raise OverloopError(f"this command needs {needed} beside overloop.py; overloop.pyz has both")
-        sys.path.append(folder)
-        return int(getattr(__import__(module, fromlist=[name]), name)(args, config))
-
-    return run
-
-
-def incidents(args: Namespace, config: Config) -> int:
-    """List, show or export the captured loops and spent budgets."""
-    if len(args.names) != (args.action != "list"):
-        raise OverloopError(f"`incidents {args.action}` takes {'no id' if args.action == 'list' else 'one id'}")
-    if args.action == "list":
-        return print_stored("incidents", args, ("rule", "action", "summary"))
-    return companion("overloop_replay.incidents", args.action + "_incident")(args, config)
+    return lambda args, config: int(getattr(import_companion(module), name)(args, config))
 
 
 def percentage(text: str) -> float:
@@ -4373,105 +7065,156 @@ def percentage(text: str) -> float:
     return float(text.rstrip("% "))
 
 
+def add_command(commands: Any, name: str, run: Any, text: str, has_json: bool = True) -> ArgumentParser:
+    """Define one command."""
+    parser: ArgumentParser = commands.add_parser(name, help=text, description=text)
+    parser.set_defaults(run=run, name=name)
+    if has_json:
+        parser.add_argument("--json", **FLAG, help="print JSON")
+    return parser
+
+
+def add_filters(parser: ArgumentParser, since: str = "--since", default: str | None = None) -> None:
+    """Give a report its filters."""
+    add = parser.add_argument
+    add(since, dest="since", metavar="WHEN", default=default, help="30m, 12h, 7d, today or a date")
+    add("--project", action="append", nargs="?", const=".", metavar="DIR", help="only at or below DIR (default: here)")
+    add("--session", metavar="ID", help="only this session")
+
+
+def add_set_up_commands(commands: Any) -> None:
+    """Define the commands that install and check overloop."""
+    project: Json = {"nargs": "?", "const": ".", "metavar": "DIR", "help": "for this project only (default: here)"}
+    agent: Json = {"choices": tuple(AGENTS), "help": "the agent to guard"}
+    add = add_command(commands, "install", install, "register the hook with an agent", has_json=False).add_argument
+    add("--project", **project)
+    add("--agent", **agent, default=ClaudeCode.name)
+    add("--dry-run", **FLAG, help="only show what would change")
+    add = add_command(commands, "uninstall", uninstall, "take out what install added", has_json=False).add_argument
+    add("--project", **project)
+    add("--agent", **agent, default=ClaudeCode.name)
+    add("--purge", **FLAG, help="also delete overloop's data")
+    add = add_command(commands, "doctor", doctor, "check the set-up; exit 1 on a fault").add_argument
+    add("--project", **project)
+    add("--agent", **agent)
+
+
+def add_control_commands(commands: Any) -> None:
+    """Define the commands with which the person steers overloop."""
+    add = add_command(commands, "why", why, "explain the last block, warning or trim").add_argument
+    add("--session", metavar="ID", help="in this session (default: the latest)")
+    add = add_command(commands, "pause", pause, "turn the guards off for a while").add_argument
+    add("--for", dest="span", default=DEFAULT_PAUSE, metavar="TIME", help=f"such as 2h (default: {DEFAULT_PAUSE})")
+    add("--session", metavar="ID", help="only this session")
+    add = add_command(commands, "resume", resume, "end a pause").add_argument
+    add("--session", metavar="ID", help="only this session's")
+    add = add_command(
+        commands, "config", companion("overloop_control", "configure"), "show or change settings"
+    ).add_argument
+    add("action", nargs="?", default="show", choices=("show", "set", "unset"))
+    add("names", nargs="*", metavar="KEY [VALUE]")
+    run = add_command(commands, "run", companion("overloop_control", "run"), "guard one job; exit 3 on a halt", False)
+    run.add_argument("command", nargs="...", metavar="-- COMMAND", help="such as: -- claude -p 'Fix the build.'")
+
+
+def add_report_commands(commands: Any) -> None:
+    """Define the commands that show what overloop has done."""
+    add_filters(parser := add_command(commands, "stats", stats, "count what was blocked, trimmed and saved"))
+    parser.add_argument("--line", **FLAG, help="one line on the session or on today, for a status line")
+    parser.add_argument("--prometheus", **FLAG, help="counters for the textfile collector")
+    add_filters(parser := add_command(commands, "spills", spills, "list, show, delete or prune saved outputs"))
+    parser.add_argument("action", nargs="?", default="list", choices=("list", "show", "delete", "prune"))
+    parser.add_argument("names", nargs="*", metavar="ID", help="an id, or its start")
+    parser.add_argument("--all", **FLAG, help="prune every spill, not only the expired ones")
+    parser.add_argument("--dry-run", **FLAG, help="only show what would be deleted")
+    add_filters(parser := add_command(commands, "incidents", incidents, "list, show or export loops and spent budgets"))
+    parser.add_argument("action", nargs="?", default="list", choices=("list", "show", "export"))
+    parser.add_argument("names", nargs="*", metavar="ID", help="an id, or its start")
+    parser.add_argument("--expect", choices=("catch", "none"), default="catch", help="a real loop, or a wrong block")
+    parser.add_argument("-o", "--output", metavar="FILE", help="export to this file, not to stdout")
+    parser.add_argument("--force", **FLAG, help="overwrite the file")
+    parser = add_command(commands, "alert", alert, "exit 1 and notify if too many recent runs looped")
+    add_filters(parser, "--window", "30m")
+    parser.add_argument("--threshold", type=percentage, default=1.0, metavar="PERCENT", help="default: 1")
+    parser.add_argument("--min-runs", type=int, default=20, metavar="N", help="stay quiet below N runs (default: 20)")
+
+
+def add_replay_commands(commands: Any) -> None:
+    """Define the commands that work on transcripts and cases."""
+    scan = companion("overloop_replay.scan", "scan")
+    add_filters(parser := add_command(commands, "scan", scan, "show where the money went in past sessions"))
+    parser.add_argument(
+        "names", nargs="*", metavar="PATH", help="files, folders or session ids (default: your history)"
+    )
+    parser.add_argument("--html", metavar="FILE", help="also write a report page with charts")
+    parser.add_argument("--top", type=int, default=10, metavar="N", help="how many sessions to list (default: 10)")
+    parser = add_command(commands, "plot", companion("overloop_replay.plot", "plot"), "draw a session's progress")
+    parser.add_argument("transcript", metavar="TRANSCRIPT", help="a file, or a session's id")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE.svg")
+    parser = add_command(commands, "eval", companion("overloop_replay.cases", "evaluate"), "replay case files")
+    parser.add_argument("names", nargs="+", metavar="PATH", help="case files or folders")
+
+
 def build_parser() -> ArgumentParser:
     """Define the commands."""
     import argparse
 
-    parser = argparse.ArgumentParser("overloop", description="Stops Claude Code from paying for work it already did.")
+    parser = argparse.ArgumentParser("overloop", description="Stops an agent from paying for work it already did.")
     parser.add_argument("--version", action="version", version=f"overloop {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-
-    def command(name: str, run: Any, text: str, json: bool = True, since: str = "") -> Callable[..., Any]:
-        sub = commands.add_parser(name, help=text, description=text)
-        sub.set_defaults(run=run)
-        if json:
-            sub.add_argument("--json", action="store_true", help="print JSON")
-        if since:
-            sub.add_argument(
-                since,
-                dest="since",
-                metavar="WHEN",
-                default="30m" if since == "--window" else None,
-                help="30m, 12h, 7d, today or a date",
-            )
-            sub.add_argument(
-                "--project",
-                action="append",
-                nargs="?",
-                const=".",
-                metavar="DIR",
-                help="only at or below this folder (default: here); may be repeated",
-            )
-            sub.add_argument("--session", metavar="ID", help="only this session")
-        return sub.add_argument
-
-    flag = {"action": "store_true"}
-    project = {"nargs": "?", "const": ".", "metavar": "DIR", "help": "use the repository's .claude/settings.local.json"}
-    add = command("install", install, "register the hook with Claude Code", json=False)
-    add("--project", **project)
-    add("--dry-run", **flag, help="only show what would change")
-    add = command("uninstall", uninstall, "take out what install added to the settings", json=False)
-    add("--project", **project)
-    add("--purge", **flag, help="also delete overloop's data")
-    command("doctor", doctor, "check the set-up; exit 1 on a fault")
-    add = command("stats", stats, "count what was blocked, trimmed and saved", since="--since")
-    add("--line", **flag, help="one line on today, for a status line")
-    add("--prometheus", **flag, help="counters for the textfile collector")
-    add = command("spills", spills, "list, show, delete or prune saved outputs", since="--since")
-    add("action", nargs="?", default="list", choices=("list", "show", "delete", "prune"))
-    add("names", nargs="*", metavar="ID", help="an id, or its start")
-    add("--all", **flag, help="prune every spill, not only the expired ones")
-    add("--dry-run", **flag, help="only show what would be deleted")
-    add = command("incidents", incidents, "list, show or export captured loops and spent budgets", since="--since")
-    add("action", nargs="?", default="list", choices=("list", "show", "export"))
-    add("names", nargs="*", metavar="ID", help="an id, or its start")
-    add("--expect", choices=("catch", "none"), default="catch", help="export as a real loop, or as a wrong block")
-    add("-o", "--output", metavar="FILE", help="export to this file, not to stdout")
-    add("--force", **flag, help="overwrite the file")
-    add = command("alert", alert, "exit 1 and notify if too many recent runs looped", since="--window")
-    add("--threshold", type=percentage, default=1.0, metavar="PERCENT", help="the line (default: 1)")
-    add("--min-runs", type=int, default=20, metavar="N", help="stay quiet below this many runs (default: 20)")
-    add = command("scan", companion("overloop_replay.scan", "scan"), "show what past sessions cost", since="--since")
-    add("names", nargs="*", metavar="PATH", help="files, folders or session ids (default: your own history)")
-    add("--html", metavar="FILE", help="also write a report page with charts")
-    add("--top", type=int, default=10, metavar="N", help="how many transcripts to list (default: 10)")
-    add = command("eval", companion("overloop_replay.cases", "evaluate"), "replay case files; exit 1 if one fails")
-    add("names", nargs="+", metavar="PATH", help="case files or folders")
-    add = command("plot", companion("overloop_replay.plot", "plot"), "draw a transcript's progress against its tokens")
-    add("transcript", metavar="TRANSCRIPT", help="a file, or a session's id")
-    add("-o", "--output", required=True, metavar="FILE.svg")
-    command("download-model", companion("overloop_semantic", "download"), "fetch the embedding model", json=False)
-    command("hook", None, "answer one hook event on stdin", json=False)
+    add_set_up_commands(commands)
+    add_control_commands(commands)
+    add_report_commands(commands)
+    add_replay_commands(commands)
+    download = companion("overloop_semantic", "download")
+    add_command(commands, "download-model", download, "fetch the embedding model", has_json=False)
+    add_command(commands, "hook", None, "answer one hook event on stdin", has_json=False)
+    add_command(commands, "serve", companion("overloop_serve", "serve"), "answer events for the plugin", has_json=False)
     return parser
+
+
+def parse_arguments(parser: ArgumentParser, argv: list[str]) -> Namespace:
+    """Parse a command line."""
+    args, rest = parser.parse_known_args(argv)
+    if rest and ("names" not in args or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {printable(' '.join(rest))}")
+    args.names = getattr(args, "names", []) + rest  # argparse leaves out ids and paths that follow a flag.
+    if "command" in args:
+        args.command = argv[2:] if argv[1:2] == ["--"] else argv[1:]
+    return args
+
+
+def run_command(args: Namespace) -> int:
+    """Load the configuration, and run a parsed command."""
+    home()  # With no home folder, nothing else would work either.
+    config, problems = load_config()
+    for problem in problems if args.name not in ("doctor", "config", "run") else ():  # These tell them themselves.
+        warn(problem)
+    if args.name in ("install", "uninstall", "doctor") and not os.path.isdir(args.project or "."):
+        raise OverloopError(f"{args.project} is not a folder")
+    code = int(args.run(args, config))
+    sys.stdout.flush()
+    return code
 
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command, and return its exit code: 2 for bad input."""
     argv = sys.argv[1:] if argv is None else argv
+    if sys.version_info[:2] < OLDEST_PYTHON:
+        versions = (*OLDEST_PYTHON, *sys.version_info[:3])
+        print("overloop needs Python {}.{} or newer; this is Python {}.{}.{}".format(*versions), file=sys.stderr)
+        return 1  # Not 2, with which a hook would block every call.
     if argv[:1] == ["hook"] and argv[1:] not in (["-h"], ["--help"]):
         hook()  # Before argparse, whose usage errors exit 2.
-    if sys.version_info[:2] < OLDEST_PYTHON:
-        warn("this needs Python {}.{} or newer, and was run with {}.{}".format(*OLDEST_PYTHON, *sys.version_info[:2]))
-        return 2
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
-    args, rest = parser.parse_known_args(argv)
-    if rest and ("names" not in args or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {printable(' '.join(rest))}")
-    args.names = getattr(args, "names", []) + rest  # argparse leaves out ids and paths that follow a flag.
+    args = parse_arguments(parser, argv)
     if "run" not in args:
         parser.print_help()
         return 0
-    config, problems = load_config()
-    for problem in problems if args.run is not doctor else []:
-        warn(problem)
     try:
-        if args.run in (install, uninstall) and not os.path.isdir(args.project or "."):
-            raise OverloopError(f"{args.project} is not a folder")
-        code = int(args.run(args, config))
-        sys.stdout.flush()
-        return code
+        return run_command(args)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

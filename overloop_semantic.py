@@ -79,7 +79,7 @@ def recorded_steps(origin: Origin, call_ids: list[str]) -> list[Step]:
     step_ids = set(map(overloop.digest, call_ids))
     deadline = time.monotonic() + RECORD_WAIT
     while step_ids and time.monotonic() < deadline:
-        steps = overloop.State(origin).history.steps
+        steps = overloop.State(origin, overloop.count_faults(origin.session)).history.steps
         if places := [index for index, step in enumerate(steps) if step.id in step_ids and step.was_delivered]:
             return steps[: places[-1] + 1]
         time.sleep(0.02)
@@ -104,11 +104,13 @@ def review(payload: Json, host: Host) -> Decision:
     def decide(engine: Engine) -> Decision:
         engine.catch_up()
         is_still_known = any(step.id == steps[-1].id for step in engine.history.steps)
-        if is_still_known and engine.watches(steps[-1]):
+        if is_still_known and not steps[-1].is_excluded:
             engine.policy.decide(finding, steps[-1])
         return engine.decision
 
-    return overloop.in_session(overloop.Machine(config, host, origin), decide) if finding else overloop.Decision()
+    world = overloop.Machine(config, host, origin)
+    world.is_paused = bool(overloop.paused_until(origin.session))
+    return overloop.in_session(world, decide) if finding else overloop.Decision()
 
 
 def hook(lib: str = "") -> None:

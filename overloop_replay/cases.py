@@ -30,6 +30,7 @@ CHOICES = {
         "cycle",
         "same-error",
         "similar",
+        "no-news",
         "thrash",
         "read",
         "fetch",
@@ -39,25 +40,10 @@ CHOICES = {
         "tokens",
     ),
 }
-STEP_KEYS = (
-    "tool",
-    "input",
-    "result",
-    "error",
-    "cwd",
-    "time",
-    "wait",
-    "agent",
-    "file",
-    "parallel",
-    "blocked",
-    "image",
-    "allow",
-    "event",
-    "repeat",
-    "steps",
-    "note",
-)
+FLAGS = ("error", "parallel", "allow", "image", "refused", "background")
+CALL_KEYS = ("tool", "input", "result", "cwd", "agent", "file", "lines", "size", "context", "blocked", *FLAGS)
+STEP_KEYS = (*CALL_KEYS, "time", "wait", "event", "repeat", "steps", "note")
+LARGEST_SIZE = 200000
 
 
 def number_in(holder: Json, key: str, default: float = 0) -> float:
@@ -87,28 +73,34 @@ def only_keys(holder: Any, what: str, keys: tuple[str, ...]) -> None:
         raise OverloopError(f"{what} has the unknown key {key!r}; the nearest is {overloop.nearest(key, keys)!r}")
 
 
+def checked_step(step: Json) -> Json:
+    """Return a step with its flags and numbers parsed."""
+    if step.get("event") not in CASE_EVENTS and not field(step, "tool"):
+        raise OverloopError(f"a step needs a 'tool', or an 'event' out of {', '.join(CASE_EVENTS)}")
+    if not isinstance(step.get("input", {}), dict):
+        raise OverloopError("a step's 'input' must be an object")
+    lines = step.get("lines", [1, 1])
+    if not isinstance(lines, list) or [type(line) for line in lines] != [int, int]:
+        raise OverloopError("a step's 'lines' must be its first and last line, such as [1, 60]")
+    if type(step.get("time")) in (int, float):  # 0.1.0 stored a negative time for parallel calls and clock jumps.
+        step = {**step, "time": max(step["time"], 0)}
+    numbers: Json = {key: number_in(step, key) for key in ("time", "wait", "size", "context") if key in step}
+    return {**step, **{key: flag_in(step, key) for key in FLAGS}, **numbers}
+
+
 def expand(steps: Any, lap: int = 0) -> Iterator[Json]:
     """Yield a case's steps with their `repeat` blocks unrolled. Inside one, {n} is the lap's number."""
     if not isinstance(steps, list) or not steps:
         raise OverloopError("'steps' must be a list of one or more steps")
     for step in steps:
         only_keys(step, "a step", STEP_KEYS)
-        if "repeat" in step:
-            if number_in(step, "repeat") < 1:
-                raise OverloopError("'repeat' must be 1 or more")
-            for number in range(int(number_in(step, "repeat"))):
-                yield from expand(step.get("steps"), number + 1)
-        elif step.get("event") not in CASE_EVENTS and not field(step, "tool"):
-            raise OverloopError(f"a step needs a 'tool', or an 'event' out of {', '.join(CASE_EVENTS)}")
-        elif not isinstance(step.get("input", {}), dict):
-            raise OverloopError("a step's 'input' must be an object")
-        else:
-            step = overloop.loads(overloop.dumps(step).replace("{n}", str(lap))) if lap else step
-            yield {
-                **step,
-                **{key: flag_in(step, key) for key in ("error", "parallel", "allow", "image")},
-                **{key: number_in(step, key) for key in ("time", "wait") if key in step},
-            }
+        if "repeat" not in step:
+            yield checked_step(overloop.loads(overloop.dumps(step).replace("{n}", str(lap))) if lap else step)
+            continue
+        if number_in(step, "repeat") < 1:
+            raise OverloopError("'repeat' must be 1 or more")
+        for number in range(int(number_in(step, "repeat"))):
+            yield from expand(step.get("steps"), number + 1)
 
 
 def read_expectation(given: Any) -> Json:
@@ -142,12 +134,25 @@ def read_case(path: str) -> Json:
     return {**case, "steps": steps, "expect": expect, "spent": spent, "budgets": budgets}
 
 
+def padded(excerpt: str, size: int) -> str:
+    """Fill the middle of an excerpt so that it has the size of the output that it stands for."""
+    start, _, end = excerpt.rpartition("\n…\n")
+    filler = ("." * 79 + "\n") * (size // 80 + 1)
+    return f"{start}\n{filler[: max(size - len(start) - len(end) - 2, 0)]}\n{end}"
+
+
 def recorded_call(step: Json, index: int, now: float) -> Recorded:
     """Return the call in one step of a case."""
     call = Recorded(str(index), step["tool"], field(step, "input", dict), field(step, "cwd") or "/project", now)
     call.result = step.get("result", "overloop: blocked" if step.get("blocked") else "")
     call.failed = step["error"] or bool(step.get("blocked"))
     call.stamp = field(step, "file")
+    call.lines = tuple(step["lines"]) if "lines" in step else None
+    call.context_tokens = int(step.get("context", 0))
+    call.was_refused = step["refused"]
+    call.is_amid_other_work = step["background"]
+    if isinstance(call.result, str) and step.get("size", 0) > len(call.result):
+        call.result = padded(call.result, min(int(step["size"]), LARGEST_SIZE))
     if step["image"]:
         call.result = [{"type": "image", "source": call.result}]
     return call

@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 
 NUMBERED_LINE = re.compile(r"^ {0,9}(\d{1,9})[\t→](.*)$", re.MULTILINE)
 SAVED_OUTPUT = re.compile(r"<persisted-output>\n[^\n]{0,100} saved to: ([^\n]*)")
-BACKGROUND = ("Command running in background", "Command did not complete within")  # Claude Code's words, not output.
+BACKGROUND = re.compile(r"Command (running in background|did not complete within)[^\n]{0,200}?ID: (\w+)")
+SUBAGENT = re.compile(r"agentId: (\w+)")
+# A transcript does not show which events a call had, so a refusal is known by its words.
+REFUSAL = re.compile(
+    r"requires? (?:explicit )?approval|needs? approval|was blocked|[Aa]uto mode|while in plan mode|can't be checked"
+    r"|outside of the sandbox|haven't granted"
+)
 FAILURE_CHARS = 11000  # Of a longer failure, Claude Code passes on only the two ends.
 KEPT = 200  # Agents, files and results that a replay remembers.
 
@@ -45,6 +51,9 @@ class Recorded:
     tokens: int = 0  # The transcript's tokens up to this call.
     context_tokens: int = 0  # The size of the request that made it.
     version: str = ""  # Of Claude Code.
+    lines: tuple[int, int] | None = None  # A case file may also say which lines a Read gave,
+    was_refused: bool = False  # that a call was refused,
+    is_amid_other_work: bool = False  # and that a background task was running.
 
     @property
     def text(self) -> str:
@@ -69,12 +78,22 @@ class RecordedWorld(overloop.Machine):
         self.now = 0.0
         self.compare = likeness_for(config)
         self.calls: dict[str, Recorded] = {}
-        self.views: dict[str, FileView] = {}
+        self.context_tokens = 0
+        self.line_chars: dict[str, float] = {}
         self.files: dict[str, RecordedFile] = {}
         self.versions = itertools.count()
 
+    def conceal(self, text: str, name: str = "") -> str:
+        """Mask nothing, since nothing is stored. Reports mask what they show."""
+        return text
+
+    def context(self) -> overloop.Context:
+        return overloop.Context(self.context_tokens)
+
     def look(self, call: Call) -> FileView:
         recorded = self.calls[call.id]
+        if recorded.lines:
+            return self.stated_view(recorded.stamp, recorded.lines, len(recorded.text))
         shown = [] if recorded.failed else NUMBERED_LINE.findall(recorded.text.partition("\n<system-reminder>")[0])
         file = self.file_showing(call, recorded, shown)
         if shown:
@@ -89,6 +108,16 @@ class RecordedWorld(overloop.Machine):
             view.lines = overloop.wanted_lines(call, file.length)
         if view.lines:
             view.chars = sum(size for number, size in file.sizes.items() if view.lines[0] <= number <= view.lines[1])
+        return view
+
+    def stated_view(self, stamp: str, lines: tuple[int, int], chars: int) -> FileView:
+        """Return the view that a case gives. A blocked Read has no text, so an earlier one's size stands in."""
+        view = overloop.FileView(stamp)
+        view.lines = lines
+        count = lines[1] - lines[0] + 1
+        if chars:
+            self.line_chars[stamp] = chars / max(count, 1)
+        view.chars = int(self.line_chars.get(stamp, 0) * count)
         return view
 
     def file_showing(self, call: Call, recorded: Recorded, shown: list[tuple[str, str]]) -> RecordedFile:
@@ -137,20 +166,49 @@ def structured(recorded: Recorded) -> Any:
     text = recorded.text
     if tool is overloop.MCP_TOOL:
         return recorded.result
+    if overloop.has_image(recorded.result):
+        return {"type": "image", "file": text}
     if overloop.output_of(recorded.tool, recorded.output) is not None:
         return recorded.output
     if tool.role == "shell":
-        saved = SAVED_OUTPUT.match(text)
-        return {"stdout": "" if text.startswith(BACKGROUND) else text, "persistedOutputPath": saved[1] if saved else ""}
+        return shell_output(text)
     if tool.role == "file-read":
         return {"file": {"content": text}}
-    return {tool.output_key: text} if tool.output_key else None
+    if tool.role == "agent" and not recorded.output and (subagent := SUBAGENT.search(text)):
+        return {"agentId": subagent[1], "status": "async_launched" if text.startswith("Async") else "completed"}
+    return {tool.output_key: text} if tool.output_key else recorded.output
+
+
+def shell_output(text: str) -> Json:
+    """Make up a shell call's structured output from what the model was shown."""
+    if background := BACKGROUND.match(text):
+        hung = {"timedOutAfterMs": 0} if background[1].startswith("did not") else {}
+        return {"stdout": "", "backgroundTaskId": background[2], **hung}
+    saved = SAVED_OUTPUT.match(text)
+    return {"stdout": text, "persistedOutputPath": saved[1] if saved else ""}
 
 
 def is_refusal(recorded: Recorded) -> bool:
     """Tell whether the record shows that a call never ran."""
-    status = overloop.result_as_delivered(recorded.tool, recorded.text[:300]).status
-    return recorded.failed and status in ("refused", "declined")
+    if not recorded.failed or recorded.was_refused:
+        return recorded.was_refused
+    start = recorded.text[:300]
+    if overloop.result_as_delivered(recorded.tool, start).status in ("refused", "declined"):
+        return True
+    is_hosts_own_text = overloop.tool_named(recorded.tool).role in ("shell", "edit", "file-read")
+    return (
+        is_hosts_own_text
+        and not start.startswith(overloop.EXIT_CODE)
+        and bool(REFUSAL.search(start.partition("\n")[0]))
+    )
+
+
+def delivered_result(recorded: Recorded, shown: Any) -> Result:
+    """Return what the batch event would have held for a call."""
+    result = overloop.result_as_delivered(recorded.tool, shown, reports_results=True)
+    if recorded.lines and result.status == "ok":
+        result.lines_delivered = recorded.lines[1] - recorded.lines[0] + 1
+    return result
 
 
 class Replay:
@@ -159,6 +217,7 @@ class Replay:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.host = overloop.ClaudeCode()
+        self.host.answers_rereads = False
         self.world = RecordedWorld(config, self.host)
         self.run = overloop.Run()
         self.histories: dict[str, overloop.History] = {}
@@ -217,7 +276,7 @@ class Replay:
         if mark == "compact":
             self.send(overloop.Compacted(), agent)
         elif mark == "prompt":
-            self.send(overloop.Prompt(str(self.calls)))
+            self.prompt("Go on.")
         elif mark == "notification":
             self.send(overloop.Notification())
         elif mark == "change":
@@ -235,20 +294,30 @@ class Replay:
         for recorded in calls:
             self.calls += 1
             self.places[digest(recorded.id)] = recorded.id, self.calls
-            self.world.now = recorded.time or self.world.now
+            self.enter_moment_of(recorded)
             call = overloop.call_of(recorded.tool, recorded.input, recorded.cwd)
             call.id = recorded.id
             if (shown := self.play(call, recorded, agent)) is not None:
-                delivered.append((call, overloop.result_as_delivered(call.tool, shown)))
+                delivered.append((call, delivered_result(recorded, shown)))
         self.send(overloop.MessageDelivered(delivered), agent)
+
+    def enter_moment_of(self, recorded: Recorded) -> None:
+        """Set the world and the host to what they were when a call was made."""
+        self.world.now = recorded.time or self.world.now
+        self.world.context_tokens = recorded.context_tokens
+        self.host.answers_rereads = overloop.dedupes_itself(recorded.version)
+        if recorded.is_amid_other_work:
+            self.run.session.tasks["recorded"] = self.world.now
+        else:
+            self.run.session.tasks.pop("recorded", None)
 
     def play(self, call: Call, recorded: Recorded, agent: str) -> Any:
         """Replay one call up to its result. Return what the model would have seen."""
         self.restore(call, recorded, agent)
         if recorded.text.startswith(overloop.REJECTION):
             return recorded.result
-        if stop := self.send(overloop.CallStarting(call), agent).stop():
-            return stop.message()
+        if self.send(overloop.CallStarting(call), agent).stop():
+            return "overloop: blocked."
         if recorded.result is None or is_refusal(recorded):
             return recorded.result
         text = recorded.text
@@ -258,8 +327,9 @@ class Replay:
             return error
         if call.role == "edit":
             self.world.files.pop(call.path, None)
-        result = overloop.result_of_success(call.tool, structured(recorded))
-        replacement = self.send(overloop.CallFinished(call, result), agent).replacement if result else None
+        was_shown_whole = bool(recorded.version) and not text.startswith(("<persisted-output>", "overloop:"))
+        result = overloop.result_of_success(call.tool, structured(recorded), len(text) + 1000 if was_shown_whole else 0)
+        replacement = self.send(overloop.CallFinished(call, result), agent).replacement
         if not replacement:
             return recorded.result
         if call.role == "file-read":

@@ -31,7 +31,7 @@ ID_CHARS = 8
 
 def concealed(text: str) -> str:
     """Return text from a transcript, with its secrets masked."""
-    return str(overloop.mask_secrets(text, {}))
+    return overloop.number_secrets(overloop.conceal(text))
 
 
 def plain(text: str, width: int = 200) -> str:

@@ -3,11 +3,17 @@
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support import PYZ, Agent, need
+
+import overloop
+
+AGENTS = ("claude", "codex", "copilot")
+OTHERS = ("CODEX", "COPILOT", "GEMINI", "OPENAI", "AI_AGENT", "COLUMNS")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -17,14 +23,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def clean_path(tmp_path_factory):
-    """PATH with this Python first, and without the machine's own `claude`."""
+    """PATH with this Python first, and without the machine's own agents."""
     folders = []
     for folder in filter(os.path.isdir, [os.path.dirname(sys.executable), *os.environ["PATH"].split(os.pathsep)]):
-        if not shutil.which("claude", path=folder):
+        if not any(shutil.which(agent, path=folder) for agent in AGENTS):
             folders.append(folder)
         elif os.name != "nt":
             folders.append(str(copy := tmp_path_factory.mktemp("bin")))
-            for name in set(os.listdir(folder)) - {"claude"}:
+            for name in set(os.listdir(folder)) - set(AGENTS):
                 (copy / name).symlink_to(os.path.join(folder, name))
     return os.pathsep.join(folders)
 
@@ -41,10 +47,11 @@ def home(request, tmp_path, monkeypatch, clean_path, index_env):
     folder = tmp_path.resolve() / "my home"
     folder.mkdir()
     for name in list(os.environ):
-        if name.startswith(("CLAUDE", "ANTHROPIC", "OVERLOOP", "SHIV", "XDG_", "BASH_MAX")):
+        if name.startswith(("CLAUDE", "ANTHROPIC", "OVERLOOP", "SHIV", "XDG_", "BASH_MAX", *OTHERS)):
             monkeypatch.delenv(name)
     for name, value in {"HOME": folder, "USERPROFILE": folder, "PATH": clean_path, "PYTHONUTF8": "1"}.items():
         monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(overloop, "MANAGED_FOLDERS", {sys.platform: str(tmp_path / "managed")})
     (tmp_path / "project" / ".git").mkdir(parents=True)
     monkeypatch.chdir(tmp_path.resolve() / "project")
     yield folder
@@ -71,6 +78,14 @@ def settings_file(home):
 @pytest.fixture
 def agent():
     return Agent()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A time that the test sets: `clock[0] += 30`."""
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    return now
 
 
 @pytest.fixture

@@ -98,6 +98,12 @@ def build_log(chars, error="src/parse.c:88: error: expected ';'", last="BUILD FI
     return "\n".join([*lines, last])
 
 
+def plain_output(tool, text):
+    """A tool's structured output with some text in it."""
+    key = {"Bash": "stdout", "PowerShell": "stdout", "Grep": "content", "WebFetch": "result"}.get(tool)
+    return text if tool.startswith("mcp__") else {key: text} if key else {}
+
+
 def text_in(output):
     """What the model sees of a tool's structured output."""
     if isinstance(output, str):
@@ -129,6 +135,14 @@ class Result:
         return "\n".join(reply["systemMessage"] for reply in self.replies if "systemMessage" in reply)
 
     @property
+    def reason(self):
+        return "".join(self.specific("permissionDecisionReason")[:1])
+
+    @property
+    def stop_reason(self):
+        return next((reply["stopReason"] for reply in self.replies if "stopReason" in reply), "")
+
+    @property
     def action(self):
         if any(reply.get("continue") is False for reply in self.replies):
             return "halt"
@@ -152,7 +166,9 @@ class Agent:
             code, out = (done.returncode, done.stdout) if self.command else hook_here(raw)
             assert code == 0
             replies.append(json.loads(out or "{}"))
-        assert all(reply == replies[0] for reply in replies)
+        for_model = [{key: value for key, value in reply.items() if key != "systemMessage"} for reply in replies]
+        assert all(reply == for_model[0] for reply in for_model)
+        assert not any("systemMessage" in reply for reply in replies[1:]), "the person was told twice"
         return replies[0]
 
     def prompt(self, text="Go on.", prompt_id=None):
@@ -161,7 +177,22 @@ class Agent:
     def compact(self):
         return self.send("SessionStart", source="compact")
 
-    def start(self, tool, tool_input, text, output=None, failed=False):
+    def stop(self, **fields):
+        """End the turn, and return what the person is shown."""
+        return self.send("Stop", **fields).get("systemMessage", "")
+
+    def slash(self, words=""):
+        """Type /overloop, and return its answer."""
+        self.prompt(f"/overloop {words}")
+        reply = self.send("UserPromptExpansion", command_name="overloop", command_args=words)
+        assert reply["decision"] == "block" and reply["hookSpecificOutput"]["suppressOriginalPrompt"]
+        return reply["reason"]
+
+    def refused(self, tool, tool_input, text):
+        """Make a call that a permission rule or another hook refuses."""
+        return self.finish(self.start(tool, tool_input, text, refused=True))[0]
+
+    def start(self, tool, tool_input, text, output=None, failed=False, refused=False):
         """Take a call as far as its PostToolUse."""
         call, result = {"tool_name": tool, "tool_input": tool_input, "tool_use_id": f"id{next(IDS)}"}, Result(text)
         if not str(text).startswith("<tool_use_error>"):
@@ -172,7 +203,8 @@ class Agent:
                 result.shown = lead + result.specific("permissionDecisionReason")[0]
             elif failed:
                 result.replies.append(self.send("PostToolUseFailure", error=text, **call))
-            elif output is not None:
+            elif not refused:
+                output = plain_output(tool, text) if output is None else output
                 result.replies.append(self.send("PostToolUse", tool_response=output, **call))
                 for replaced in result.specific("updatedToolOutput"):
                     result.shown = text_in(replaced)
@@ -189,9 +221,10 @@ class Agent:
     def call(self, tool, tool_input, text, output=None, failed=False):
         return self.finish(self.start(tool, tool_input, text, output, failed))[0]
 
-    def start_bash(self, command, text="", **output):
+    def start_bash(self, command, text="", description="", tool="Bash", **output):
         output = {"stdout": text, "stderr": "", "interrupted": False, **output}
-        return self.start("Bash", {"command": command}, text, output, text.startswith("Exit code"))
+        tool_input = {"command": command, **({"description": description} if description else {})}
+        return self.start(tool, tool_input, text, output, text.startswith("Exit code"))
 
     def bash(self, command, text="", **output):
         return self.finish(self.start_bash(command, text, **output))[0]

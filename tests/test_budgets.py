@@ -25,7 +25,9 @@ def test_subagents_rejected_calls_and_siblings_share_it(agent):
     configure(budget_calls=4)
     work(Agent(agent="helper"), 2), agent.edit(rejected="No"), agent.compact()
     siblings = agent.finish(*(agent.start_bash(f"touch {n}") for n in range(3)))
-    assert [result.ran for result in siblings] == [True, False, False] and "budget of 4 calls" in siblings[1].person
+    assert [result.ran for result in siblings] == [True, False, False] and "budget of 4 calls" in siblings[
+        1
+    ].stop_reason
     assert agent.edit(rejected="No").action == "halt"
 
 

@@ -54,10 +54,10 @@ def test_the_environment_wins(monkeypatch):
         ('{"notify_command": "curl -d @- x"}', "notify_command must be a list of strings"),
         ('{"loop_treshold": 5}', "the nearest is 'loop_threshold'"),
         ('{"truncateMaxChars": 5}', "the nearest is 'truncate_max_chars'"),
-        ('{\n"mode": "warn",\n}', "line 2: JSON does not allow a trailing comma"),
-        ('{\n\n// quiet\n"mode": "warn"}', "line 3: JSON does not allow comments"),
-        ("[]", "expected a JSON object"),
-        (b'{\n"mode": "caf\xe9"}', "line 2: not UTF-8"),
+        ('{"truncate_max_chars": "big"}', "must be auto, or a whole number from 500"),
+        ('{"budget_tokens": "2G"}', "budget_tokens must be"),
+        ('{"prices": {"m": {"input": 1}}}', "prices must be dollars for a million tokens"),
+        ('{"prices": {"m": {"input": 1, "output": -2}}}', "prices must be"),
     ],
 )
 def test_a_bad_value_is_named_by_commands_and_is_the_default_in_the_hook(agent, text, cause):
@@ -66,14 +66,45 @@ def test_a_bad_value_is_named_by_commands_and_is_the_default_in_the_hook(agent, 
     assert agent.fail(times=3) == ["", "", "deny"]
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{\n"mode": "halt",\n}', "line 2: JSON does not allow a trailing comma"),
+        ('{\n\n// quiet\n"mode": "halt"}', "line 3: JSON does not allow comments"),
+        ("[]", "expected a JSON object"),
+        (b'{\n"mode": "caf\xe9"}', "line 2: not UTF-8"),
+    ],
+)
+def test_a_file_that_cannot_be_parsed_means_warn_and_the_person_is_told_once(agent, text, cause):
+    assert load(text)[0] == {"mode": "warn"}
+    assert cause in cli("stats").err and cause in cli("doctor").out
+    results = [agent.bash("make", "Exit code 1\nno") for _ in range(4)]
+    assert [result.action for result in results] == ["", "", "warn", ""]
+    assert [cause in result.person and "only warns" in result.person for result in results] == [True] + [False] * 3
+    assert "systemMessage" not in agent.prompt()
+
+
+@pytest.mark.parametrize(("text", "number"), [("2M", 2000000), ("500k", 500000), ("1.1m", 1100000), (" 7 ", 7)])
+def test_short_numbers(text, number):
+    assert load(f'{{"budget_tokens": "{text}"}}') == ({"budget_tokens": number}, [])
+
+
+def test_command_globs_keep_their_spaces(monkeypatch):
+    monkeypatch.setenv("OVERLOOP_LOOP_EXCLUDE_COMMANDS", "npm test*, make flaky")
+    assert load("")[0] == {"loop_exclude_commands": ["npm test*", "make flaky"]}
+
+
 def test_one_bad_value_leaves_the_others():
     assert load('{"mode": "warn", "loop_window": -1}')[0] == {"mode": "warn"}
 
 
-def test_a_repository_cannot_configure(agent, project):
-    (project / ".overloop").mkdir()
-    (project / ".overloop" / "config.json").write_text('{"mode": "warn"}')
-    assert agent.fail(times=3)[2] == "deny"
+def test_a_repository_configures_only_through_the_environment_that_claude_code_passes_on(agent, project, monkeypatch):
+    """The hook opens these settings for the output limit, even if the person has not trusted the folder."""
+    (project / ".claude").mkdir()
+    (project / ".claude" / "settings.json").write_text('{"env": {"OVERLOOP_MODE": "off"}}')
+    assert agent.bash("make", "line\n" * 9000).action == "replace" and agent.fail(times=3)[2] == "deny"
+    monkeypatch.setenv("OVERLOOP_MODE", "off")
+    assert agent.fail() == [""]
 
 
 def test_overloop_home(agent, monkeypatch, data, tmp_path):

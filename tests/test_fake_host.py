@@ -21,7 +21,7 @@ class Plain(overloop.Host):
         if payload["verb"] == "run":
             call = overloop.Call("run", "shell", {"line": payload["what"]}, "/")
             call.command = payload["what"]
-            call.effect = overloop.shell_effect(call.command)
+            overloop.study_shell(call, call.command)
         else:
             call = overloop.Call("show", "file-read", {"name": payload["what"]}, "/")
             call.path, call.effect, call.lines = payload["what"], "read", (1, None)

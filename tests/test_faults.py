@@ -65,7 +65,7 @@ def test_killed_in_mid_write(agent, limit):
         "hook_event_name": "PostToolUse",
         "tool_name": "Bash",
         "tool_use_id": "killed",
-        "tool_input": {"command": "fix"},
+        "tool_input": {"command": "make fix"},
         "tool_response": {"stdout": "x" * (25000 if limit > 1000 else 9)},
     }
     done = run(sys.executable, "-B", "-c", die, stdin=json.dumps(event).encode(), cwd=ROOT)
@@ -235,10 +235,10 @@ def test_control_characters_never_reach_a_terminal(monkeypatch):
     nasty = "\x1b]0;title\x07\x9b2J\u202e\r"
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", "/p" + nasty)
     agent = Agent(nasty)
-    said = [agent.bash("make " + nasty, f"Exit code 1\nerror: {nasty}").person for _ in range(6)]
+    said = [agent.bash("make " + nasty, f"Exit code 1\nerror: {nasty}").stop_reason for _ in range(6)]
     agent.bash("build " + nasty, LONG * 20)
     incident = report("incidents")["incidents"][0]["id"]
-    for command in (["stats"], ["spills"], ["incidents"], ["incidents", "show", incident], ["incidents", "--json"]):
+    for command in (["stats"], ["spills"], ["incidents"], ["incidents", "show", incident], ["why"]):
         said.append(cli(*command).out)
     said.append(cli("spills", "show", nasty).err)
     assert all(text.replace("\n", "").isprintable() for text in said) and "\\x1b" in said[5]
@@ -268,14 +268,18 @@ def test_a_terminal_gets_a_harmless_spill_and_a_table_that_fits(agent):
 
 @pytest.mark.parametrize(
     "unit",
-    ["a", " ", "0", "0:", "\\", "'", "error", "\r", "token=", "--token ", "mysql ", " -u a", "://a:", "-----BEGIN "],
+    ["a", " ", "0", "0:", "\\", "'", "error", "\r", "token=", "--token ", "x mysql ", " -u a", "://a:", "-----BEGIN "],
 )
 def test_repetitive_text_is_handled(agent, unit):
-    """At this size anything quadratic would run for hours."""
+    """At this size anything quadratic would run for hours, and `run` gives each hook five minutes."""
+    agent.command = [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path[:0] = [{str(ROOT)!r}]; import overloop; overloop.hook()",
+    ]
     text = unit * (1_000_000 // len(unit))
     assert [agent.bash(text, "Exit code 1\n" + text).action for _ in range(3)] == ["", "", "deny"]
     assert agent.bash("make", text).action == "replace"
-    assert len(overloop.mask_secrets(text[:200_000], {})) > 0
 
 
 def test_state_is_bounded(data):
@@ -298,7 +302,10 @@ def test_a_year_of_use_leaves_a_bounded_folder(data, monkeypatch):
             os.utime(path, (0, now - (51.5 - week) * 7 * overloop.DAY))
     Agent("today").prompt()
     left = {folder.name: len(list(folder.iterdir())) for folder in data.iterdir() if folder.is_dir()}
-    assert left == {"spill": 1, "spill-info": 1, "state": 4, "incidents": 13} and totals()["loops_blocked"] == 52
+    assert (
+        left == {"spill": 1, "spill-info": 1, "state": 4, "findings": 1, "incidents": 13}
+        and totals()["loops_blocked"] == 52
+    )
 
 
 def test_an_ordinary_call_imports_nothing_heavy(project):

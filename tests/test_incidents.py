@@ -27,12 +27,13 @@ def test_one_file_for_each_episode(agent, project):
     assert len(incidents()) == 2
 
 
-def test_timeline(agent):
-    agent.bash("ls", "Makefile"), Agent(agent="helper").edit(), agent.fail(times=3)
+def test_show_gives_the_reason_and_the_looping_calls(agent):
+    agent.bash("ls", "Makefile"), Agent(agent="helper").edit(), agent.fail("cd /a && make deploy", times=3)
     assert report("incidents", "show", incidents()[0]["id"])["evidence"] == {"last_calls": 3}
     lines = cli("incidents", "show", incidents()[0]["id"][:6]).out.splitlines()
-    assert [line.split()[1] for line in lines[5:10]] == ["ok", "(a", "failed", "failed", "BLOCKED"]
-    assert "No rule to make target" in lines[7] and lines[11].startswith("overloop: blocked.")
+    assert lines[0] == "`make deploy` has failed the same way 2 times." and "overloop blocked a call." in lines[1]
+    assert [line.split()[1] for line in lines[4:8]] == ["failed", "make:", "failed", "BLOCKED"]
+    assert "2 earlier steps" in lines[8] and "--expect none" in lines[-1]
 
 
 def test_export(agent, project):
@@ -49,7 +50,7 @@ def test_export(agent, project):
 def thrash(agent, project):
     for lap in range(4):
         for name in map(str, range(30)):
-            (project / name).write_text(LONG) if not lap else None
+            (project / name).write_text(LONG + name) if not lap else None
             agent.read(project / name)
         agent.compact()
 
@@ -128,12 +129,9 @@ def test_obvious_secrets_are_masked_everywhere(agent, text):
 
 
 def test_different_secrets_stay_different():
-    assert overloop.mask_secrets(["TOKEN=abcd1", "TOKEN=abcd2", "TOKEN=abcd1", "make -j4 tokens"], {}) == [
-        "TOKEN=[secret-1]",
-        "TOKEN=[secret-2]",
-        "TOKEN=[secret-1]",
-        "make -j4 tokens",
-    ]
+    text = "TOKEN=abcd1 TOKEN=abcd2 TOKEN=abcd1 make -j4 tokens"
+    masked = "TOKEN=[secret-1] TOKEN=[secret-2] TOKEN=[secret-1] make -j4 tokens"
+    assert overloop.number_secrets(overloop.conceal(text)) == masked
 
 
 def test_a_slow_command_never_holds_the_hook_and_gets_its_arguments_as_text(project):

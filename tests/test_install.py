@@ -42,7 +42,9 @@ def test_merges_backs_up_and_undoes(settings_file, data):
     merged = json.loads(settings_file.read_bytes())
     assert merged["hooks"]["PreToolUse"][0] == OTHER and merged["env"] == {"BASH_MAX_OUTPUT_LENGTH": "150000"}
     assert merged["permissions"] == {"deny": ["Read(.env)"], "allow": ["Bash(ls)", "Read(~/.overloop/spill/**)"]}
-    assert "+ hook PostToolBatch" in said and "+ permission Read(" in said and overloop.launcher_path() in said
+    assert (
+        "+ hook PostToolBatch" in said and "+ permission Read(" in said and "  ~/.overloop/bin/overloop doctor" in said
+    )
     assert [path.read_bytes() for path in (data / "backup").iterdir()] == [original]
     assert "- hook PostToolBatch" in cli("uninstall").out and settings_file.read_bytes() == original
 
@@ -228,7 +230,7 @@ def test_with_its_files_gone_the_hook_is_silent_and_doctor_is_not(data, damage):
     command = install()
     damage(data)
     assert Agent(command=command).fail(times=3) == [""] * 3
-    assert "overloop install" in faults()["interpreter"]["fix"]
+    assert " install`" in faults()["interpreter"]["fix"]
     install()
     assert cli("doctor").code == 0
 
@@ -248,7 +250,7 @@ def test_doctor_names_the_fault_and_its_cure(settings_file, name, change):
     change(settings := json.loads(settings_file.read_bytes()))
     settings_file.write_text(json.dumps(settings))
     result = cli("doctor")
-    assert result.code == 1 and list(faults()) == [name] and "To mend it: " in result.out
+    assert result.code == 1 and list(faults()) == [name] and "To fix it: " in result.out
 
 
 @pytest.mark.logs_errors

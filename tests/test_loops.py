@@ -1,18 +1,9 @@
 """The loop guard, through the whole hook. The field cases are in cases/."""
 
-import time
-
 import pytest
 from support import FAILURE, LONG, Agent, configure, report, totals
 
 import overloop
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    now = [time.time()]
-    monkeypatch.setattr(time, "time", lambda: now[0])
-    return now
 
 
 def test_the_ladder(agent):
@@ -24,9 +15,11 @@ def test_the_ladder(agent):
 
 def test_the_message_has_the_evidence_and_a_way_out(agent):
     agent.fail(times=2)
-    reason = agent.bash("make deploy", FAILURE).specific("permissionDecisionReason")[0]
+    reason = agent.bash("make deploy", FAILURE).context
     assert reason.startswith("overloop: ")
-    assert all(part in reason for part in ("`make deploy`", "2 times", "No rule to make target", "after a change"))
+    assert all(
+        part in reason for part in ("`make deploy`", "2 times", "No rule to make target", "after a change", "again:")
+    )
 
 
 def test_blocks_in_one_message_are_one_strike(agent):
@@ -101,7 +94,7 @@ def test_histories_are_per_session_and_agent():
 
 def test_an_unreported_result_counts_only_for_bash_and_reads(agent):
     def thrice(tool, tool_input):
-        return [agent.start(tool, tool_input, "")[1].action for _ in range(3)][2]
+        return [agent.start(tool, tool_input, "", refused=True)[1].action for _ in range(3)][2]
 
     assert [thrice("Bash", {"command": "make"}), thrice("Grep", {"pattern": "a"})] == ["deny", "deny"]
     assert [thrice("Agent", {"prompt": "go"}), thrice("mcp__a__next", {})] == ["", ""]
@@ -114,15 +107,19 @@ def test_results_within_one_message_count(agent):
 
 
 @pytest.mark.parametrize(
-    "refusal",
-    [
-        "This command requires approval",
-        "PreToolUse:Bash hook error: policy",
-        "<tool_use_error>Sibling tool call errored</tool_use_error>",
-    ],
+    "refusal", ["This command requires approval", "PreToolUse:Bash hook error: policy", "A wording of next year"]
 )
-def test_refusals_are_not_evidence(agent, refusal):
-    assert [agent.call("Bash", {"command": "make"}, refusal).action for _ in range(25)] == [""] * 25
+def test_identical_refusals_warn_and_then_halt(agent, refusal):
+    results = [agent.refused("Bash", {"command": "make"}, refusal) for _ in range(8)]
+    assert [result.action for result in results] == ["", "", "warn", "", "", "", "", "halt"]
+    assert f'has been refused 3 times: "{refusal}"' in results[2].context
+
+
+@pytest.mark.parametrize(
+    "refusal", ["<tool_use_error>Sibling tool call errored</tool_use_error>", "The user doesn't want to proceed"]
+)
+def test_the_persons_refusals_and_cancellations_do_not(agent, refusal):
+    assert [agent.refused("Bash", {"command": "make"}, refusal).action for _ in range(25)] == [""] * 25
 
 
 def test_an_edit_that_sounds_like_a_refusal_is_still_progress(agent):
@@ -158,7 +155,7 @@ def test_a_sleep_between_attempts_is_the_way_out(agent):
 
 
 def test_a_no_op_is_told_to_end_the_turn(agent):
-    assert "end your turn" in [agent.bash("true") for _ in range(3)][2].shown
+    assert "end your turn" in [agent.bash("true") for _ in range(3)][2].context
 
 
 def test_thrash_tells_only_the_person(agent, project):
@@ -245,6 +242,9 @@ def test_masking_keeps_what_matters(first, second):
             "sed -n 1,5p a",
             "find . -name '*.py'",
             "echo $HOME",
+            "LC_ALL=C grep a b",
+            "find . | xargs grep a",
+            "for f in *; do cat $f; done",
             "# it's a search\ngrep '>' a",
             "cat a 2>&1 || true",
         ],
@@ -268,7 +268,10 @@ def test_masking_keeps_what_matters(first, second):
             "cat <<EOF\nEOF",
             "ls # don't\nrm a",
             "git stash",
-            "A=1 ls",
+            "A=1",
+            "./cat a",
+            "sed -n 1p a -i",
+            "ls &> a",
             "ls & make",
             "(ls) > a",
             "cat <(make)",
@@ -276,4 +279,6 @@ def test_masking_keeps_what_matters(first, second):
     }.items(),
 )
 def test_shell_commands_are_classified(kind, commands):
-    assert {command: overloop.shell_effect(command) for command in commands} == dict.fromkeys(commands, kind)
+    assert {
+        command: overloop.call_of("Bash", {"command": command}, "/").effect for command in commands
+    } == dict.fromkeys(commands, kind)

@@ -175,7 +175,7 @@ SETTINGS = st.fixed_dictionaries(
 
 @given(SETTINGS, st.integers(1, 2))
 def test_install_then_uninstall_gives_back_the_settings(settings_file, data, monkeypatch, settings, times):
-    monkeypatch.setattr(overloop, "self_test", lambda entry: "")  # It has tests of its own, and takes six processes.
+    monkeypatch.setattr(overloop, "self_test", lambda *_: "")  # It has tests of its own, and takes six processes.
     settings_file.write_text(json.dumps(settings))
     assert [cli("install").code for _ in range(times)] == [0] * times
     for backup in data.glob("backup/*"):

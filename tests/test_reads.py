@@ -6,8 +6,6 @@ import time
 import pytest
 from support import LONG, Agent, configure, posix_only, totals
 
-import overloop
-
 BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
 
 
@@ -19,10 +17,11 @@ def file(project):
 
 def test_blocked_once_and_charged_back_if_asked_again(agent, file):
     first, second = agent.read(file), agent.read(file)
-    assert second.action == "deny" and "repeat this call" in second.shown
-    assert len(first.shown) - 300 < totals()["chars_saved"] < len(first.shown)
+    assert second.action == "deny" and "repeat this call" in second.context
+    assert len(first.shown) - 500 < totals()["chars_saved"] < len(first.shown)
     assert agent.read(file).shown == first.shown
-    assert totals()["reads_blocked"] == 1 and -300 < totals()["chars_saved"] < 0
+    assert totals()["reads_blocked"] == 1 and -500 < totals()["chars_saved"] < 0
+    assert totals()["asked_again"] == 1
 
 
 def test_a_read_loop_still_ends(agent, file):
@@ -104,7 +103,7 @@ def test_a_pipe_is_never_opened(agent, project):
 def test_identical_output(agent):
     results = [agent.bash("grep -r a .", LONG) for _ in range(4)]
     assert [result.action for result in results] == ["", "replace", "", "deny"]
-    assert results[1].ran and results[1].shown == overloop.SAME_OUTPUT and results[2].shown == LONG
+    assert results[1].ran and "output is identical" in results[1].shown and results[2].shown == LONG
 
 
 def test_output_is_compared_with_the_latest_only(agent):
@@ -131,7 +130,7 @@ def test_switched_off(agent, file, monkeypatch, variable):
     assert [result.action for _ in range(2) for result in (agent.read(file), agent.bash("ls", LONG))] == [""] * 4
 
 
-@pytest.mark.parametrize(("mode", "action"), [("ask", "ask"), ("warn", "warn"), ("halt", "deny")])
+@pytest.mark.parametrize(("mode", "action"), [("ask", "deny"), ("warn", "warn"), ("halt", "deny")])
 def test_modes(agent, file, mode, action):
     configure(mode=mode)
     assert [agent.read(file).action for _ in range(2)] == ["", action]

@@ -15,7 +15,8 @@ DAY = overloop.DAY
 
 def record(age=0, project="/a", session="s", guard="loop", **counts):
     row = {"time": int(time.time() - age), "project": project, "session": session, "guard": guard, **counts}
-    overloop.record([row], time.time())
+    if overloop.record([{**row, "host": "claude"}]):
+        overloop.fold_ledger(time.time())
 
 
 def test_empty(data):
@@ -24,7 +25,7 @@ def test_empty(data):
 
 def test_periods_guards_projects_and_filters(project):
     here = str(project)
-    record(0, here, "abc", loops_blocked=1, chars_saved=400)
+    record(0, here, "abc", loops=1, loops_blocked=1, chars_saved=400)
     record(3 * DAY, str(project / "sub"), "def", "trim", outputs_trimmed=2, chars_saved=4000)
     record(40 * DAY, here + "-other", "abc", "dedup", reads_blocked=4, chars_saved=-40)
     stats = report("stats")

@@ -11,7 +11,7 @@ import overloop
 SOURCE = (ROOT / "overloop.py").read_text("utf-8")
 PARTS = re.split(r"^# ==== Part \d: \w+\n", SOURCE, flags=re.MULTILINE)[1:]
 DOES_IO = {"open", "print", "input", "os", "sys", "io", "time", "marshal", "subprocess", "exec", "eval", "__import__"}
-MAY_IMPORT = {"json", "re", "fnmatch", "codecs"}
+MAY_IMPORT = {"json", "re", "fnmatch", "codecs", "binascii"}
 AGENT_WORDS = re.compile(
     r"(?i:claude|anthropic|codex|copilot|gemini|\bmcp|\bclient\b)|tool_use|tool_input|tool_name|hook_event|file_path"
     r"|Exit code|task-notification|persisted|system-reminder|ToolUse|ToolBatch|UserPrompt|SessionStart\b|`description`"

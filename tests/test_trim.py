@@ -95,7 +95,7 @@ def test_huge_outputs_that_differ_only_at_the_end_are_no_loop(agent, project):
 
 
 def test_a_trimmed_loop_is_still_a_loop(agent):
-    assert [agent.bash("make", build_log(25000)).action for _ in range(4)] == ["replace"] * 3 + ["deny"]
+    assert [agent.bash("make", build_log(25000)).action for _ in range(6)] == ["replace"] * 5 + ["deny"]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,8 @@ def test_a_trimmed_loop_is_still_a_loop(agent):
         ("cat > a <<EOF\ncat b\nEOF\nmake", True),
     ],
 )
-def test_content_that_was_asked_for_is_left_whole(agent, command, trimmed):
+def test_with_a_number_only_content_that_was_asked_for_is_left_whole(agent, command, trimmed):
+    configure(truncate_max_chars=10000)
     assert (agent.bash(command, LONG * 20).action == "replace") is trimmed
 
 
@@ -141,7 +142,7 @@ def test_settings(agent, monkeypatch, variable, size, action):
 
 
 def test_each_tool_keeps_its_shape(agent):
-    configure(truncate_tools=["Grep", "Glob", "WebFetch", "mcp__?__*"])
+    configure(truncate_tools=["Grep", "Glob", "WebFetch", "mcp__?__*"], truncate_max_chars=10000)
     text, image = LONG * 20, {"type": "image", "source": {"data": "AAAA"}}
 
     def replaced(tool, output):
