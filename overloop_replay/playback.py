@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Container, Iterable
 
     from overloop import Config, Json
-    from overloop_replay.records import Record
+    from overloop_replay.records import Reader, Record
 
 REMEMBERED_CALLS = 1000  # A row that is written twice is written again within this many calls.
 TITLE_CHARS = 200
@@ -56,15 +56,17 @@ class Playback:
     def __init__(
         self,
         config: Config,
+        reader: Reader,
         since: float = 0.0,
         elsewhere: Container[int] = (),
         watch: Callable[[Recorded], None] | None = None,
     ) -> None:
         self.config = config
+        self.reader = reader
         self.since = since
         self.elsewhere = elsewhere
         self.watch = watch
-        self.replay = Replay(config)
+        self.replay = Replay(config, reader)
         self.calls = 0
         self.findings: list[Json] = []
         self.finding_turns: list[Turn] = []  # The request behind each finding.
@@ -182,7 +184,7 @@ class Playback:
     def take_restart(self, restart: Restart) -> None:
         """Begin another run, with guards that know nothing of the last."""
         self.end_run()
-        self.replay = Replay(self.config)
+        self.replay = Replay(self.config, self.reader)
         self.seen = {}
         if not restart.resumed:
             self.live = {}

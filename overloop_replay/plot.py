@@ -148,7 +148,7 @@ def plot(args: Namespace, config: Config) -> int:
     (session,) = history.sessions_at([path])
     lines = Lines()
     progress = Progress()
-    playback = Playback(config, watch=progress.watch)
+    playback = Playback(config, session.reader, watch=progress.watch)
     playback.play(progress.counting(session.records(lines)))
     points, findings = progress.points, playback.findings
     if not points:

@@ -133,3 +133,7 @@ class Reader:
     session_id: Callable[[str], str]  # From a transcript's path.
     subagent_files: Callable[[str], list[str]]  # Other files that belong to a transcript, and are no sessions.
     read: Callable[[str, list[str], Lines], Iterator[Record]]  # From a transcript and its subagent files.
+    can_halt: bool = True  # What overloop can do under this agent, as its Host has them.
+    can_replace: bool = True
+    can_dedupe: bool = True
+    cuts: tuple[int, int] | None = None  # Above the first many characters it cuts an output itself, to the second.

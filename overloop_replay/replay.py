@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from overloop import Call, Config, Decision, Event, FileView, Finding, Json, Mark, Meter, Result
+    from overloop_replay.records import Reader
 
-NUMBERED_LINE = re.compile(r"^ {0,9}(\d{1,9})[\t→](.*)$", re.MULTILINE)
+NUMBERED_LINE = re.compile(r"\n {0,9}((\d{1,9})[\t→].*)")
 SAVED_OUTPUT = re.compile(r"<persisted-output>\n[^\n]{0,100} saved to: ([^\n]*)")
 BACKGROUND = re.compile(r"Command (running in background|did not complete within)[^\n]{0,200}?ID: (\w+)")
 SUBAGENT = re.compile(r"agentId: (\w+)")
@@ -34,6 +36,8 @@ OWN_BLOCK = re.compile(r"(?:<tool_use_error>)?(?:PreToolUse:\S{1,200} hook error
 OWN_NOTE = re.compile(r"overloop: this call ran, and its output is identical")
 OWN_PREVIEW = re.compile(r"overloop: output trimmed\. All ([\d,]{1,20}) characters")
 
+dedupes_itself = functools.lru_cache(overloop.dedupes_itself)
+
 
 @dataclass
 class Recorded:
@@ -48,7 +52,6 @@ class Recorded:
     failed: bool = False
     output: Any = None  # The tool's structured form of that.
     stamp: str = ""  # A case file may say what state a Read's file was in.
-    tokens: int = 0  # The transcript's tokens up to this call.
     context_tokens: int = 0  # The size of the request that made it.
     version: str = ""  # Of Claude Code.
     lines: tuple[int, int] | None = None  # A case file may also say which lines a Read gave,
@@ -67,7 +70,12 @@ class RecordedFile:
     stamp: str
     length: int = 0
     contents: dict[int | str, int] = default(default_factory=dict)  # A hash for each line, or for each odd result.
-    sizes: dict[int, int] = default(default_factory=dict)
+    sizes: dict[int, int] = default(default_factory=dict)  # Of each line, with its number and without its end.
+
+    def chars_of(self, first: int, last: int) -> int:
+        """Count the characters of the known lines in a range, with no Python loop, since lines are many."""
+        numbers = list(filter(range(first, last + 1).__contains__, self.sizes))
+        return sum(map(self.sizes.__getitem__, numbers)) + len(numbers)
 
 
 class RecordedWorld(overloop.Machine):
@@ -82,6 +90,7 @@ class RecordedWorld(overloop.Machine):
         self.line_chars: dict[str, float] = {}
         self.files: dict[str, RecordedFile] = {}
         self.versions = itertools.count()
+        self.last_looks: dict[str, tuple[RecordedFile, FileView]] = {}  # For the calls of the message at hand.
 
     def conceal(self, text: str, name: str = "") -> str:
         """Mask nothing, since nothing is stored. Reports mask what they show."""
@@ -94,20 +103,26 @@ class RecordedWorld(overloop.Machine):
         recorded = self.calls[call.id]
         if recorded.lines:
             return self.stated_view(recorded.stamp, recorded.lines, len(recorded.text))
-        shown = [] if recorded.failed else NUMBERED_LINE.findall(recorded.text.partition("\n<system-reminder>")[0])
-        file = self.file_showing(call, recorded, shown)
-        if shown:
-            last, text = shown[-1]
-            ends_with_newline = not text and len(shown) > 1
+        if call.id in self.last_looks:
+            file, view = self.last_looks[call.id]
+            if file is self.files.get(call.path):
+                return view
+        text = "" if recorded.failed else recorded.text.partition("\n<system-reminder>")[0]
+        lines, digits = list(zip(*NUMBERED_LINE.findall("\n" + text))) or [(), ()]
+        numbers = list(map(int, digits))
+        file = self.file_showing(call, recorded, dict(zip(numbers, map(hash, lines))))
+        if lines:
+            ends_with_newline = len(lines[-1]) == len(digits[-1]) + 1 and len(lines) > 1
             total = field(field(recorded.output, "file", dict), "totalLines", int)
-            file.length = max(file.length, int(last) - 1 if ends_with_newline else int(last), total - 1)
-            file.sizes.update((int(number), len(number) + len(text) + 2) for number, text in shown)
+            file.length = max(file.length, numbers[-1] - 1 if ends_with_newline else numbers[-1], total - 1)
+            file.sizes.update(zip(numbers, map(len, lines)))
         view = overloop.FileView(recorded.stamp or file.stamp)
-        showed_no_lines = recorded.result is not None and not shown
+        showed_no_lines = recorded.result is not None and not lines
         if not (showed_no_lines and "limit" in call.input):
             view.lines = overloop.wanted_lines(call, file.length)
         if view.lines:
-            view.chars = sum(size for number, size in file.sizes.items() if view.lines[0] <= number <= view.lines[1])
+            view.chars = file.chars_of(*view.lines)
+        self.last_looks[call.id] = file, view
         return view
 
     def stated_view(self, stamp: str, lines: tuple[int, int], chars: int) -> FileView:
@@ -120,14 +135,14 @@ class RecordedWorld(overloop.Machine):
         view.chars = int(self.line_chars.get(stamp, 0) * count)
         return view
 
-    def file_showing(self, call: Call, recorded: Recorded, shown: list[tuple[str, str]]) -> RecordedFile:
+    def file_showing(self, call: Call, recorded: Recorded, contents: dict[int | str, int]) -> RecordedFile:
         """Return the known version of a call's file if the result agrees with it, and a new version if not."""
-        contents: dict[int | str, int] = {int(number): hash(text) for number, text in shown}
         if recorded.result is not None:
             contents = contents or {call.fingerprint(): hash(recorded.text)}
             contents["missing"] = hash(recorded.failed)
         file = self.files.get(call.path)
-        if not file or any(file.contents.get(key, value) != value for key, value in contents.items()):
+        hashes = list(contents.values())
+        if not file or list(map(file.contents.get, contents, hashes)) != hashes:
             file = RecordedFile(str(next(self.versions)))
         file.contents.update(contents)
         newest(self.files, call.path, file, KEPT)
@@ -214,9 +229,15 @@ def delivered_result(recorded: Recorded, shown: Any) -> Result:
 class Replay:
     """Sends recorded calls through the guards as Claude Code would have, and collects the findings."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, reader: Reader | None = None) -> None:
+        """A `reader` limits the guards to what they can do under its agent."""
         self.config = config
         self.host = overloop.ClaudeCode()
+        self.cuts = reader.cuts if reader else None
+        if reader:
+            self.host.can_halt = reader.can_halt
+            self.host.can_replace = reader.can_replace
+            self.host.can_dedupe = reader.can_dedupe
         self.host.answers_rereads = False
         self.world = RecordedWorld(config, self.host)
         self.run = overloop.Run()
@@ -290,6 +311,7 @@ class Replay:
         """Replay the calls of one model message."""
         delivered = []
         self.world.calls = {recorded.id: recorded for recorded in calls}
+        self.world.last_looks = {}
         self.places = {}
         for recorded in calls:
             self.calls += 1
@@ -305,7 +327,7 @@ class Replay:
         """Set the world and the host to what they were when a call was made."""
         self.world.now = recorded.time or self.world.now
         self.world.context_tokens = recorded.context_tokens
-        self.host.answers_rereads = overloop.dedupes_itself(recorded.version)
+        self.host.answers_rereads = dedupes_itself(recorded.version)
         if recorded.is_amid_other_work:
             self.run.session.tasks["recorded"] = self.world.now
         else:
@@ -350,7 +372,8 @@ class Replay:
             newest(self.results, key, recorded, overloop.HISTORY_STEPS)
         if size := OWN_PREVIEW.search(start):
             chars = int(size[1].replace(",", "") or 0)
-            shown = overloop.CUT_SHOWN_CHARS if chars > overloop.tool_named(call.tool).limit else chars
+            limit, cut_to = self.cuts or (overloop.tool_named(call.tool).limit, overloop.CUT_SHOWN_CHARS)
+            shown = cut_to if chars > limit else chars
             finding = overloop.Finding("trim", "size", "replace", call.tool)
             finding.step_id = digest(call.id)
             finding.avoided_chars = shown - len(recorded.text)

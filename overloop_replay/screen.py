@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 import textwrap
 import unicodedata
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
     from overloop_replay.report import Report
 
-WIDEST, NARROWEST = 80, 60
+WIDEST = 80
 INDENT = GAP = "  "
 WEEKS_SHOWN = 6
 LOOPS_SHOWN = 3
@@ -58,13 +57,13 @@ class Screen:
     """Prints headings, sentences and tables within one width."""
 
     def __init__(self) -> None:
-        terminal = sys.stdout.isatty()
-        self.width = max(min(shutil.get_terminal_size().columns, WIDEST), NARROWEST) if terminal else WIDEST
-        self.bold = terminal and not os.environ.get("NO_COLOR")
+        self.width = min(overloop.screen_width(), WIDEST)
+        self.bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
     def emphasised(self, text: str) -> None:
-        """Print a line of overloop's own words, in bold where that shows."""
-        print(f"\x1b[1m{text}\x1b[0m" if self.bold else text)
+        """Print overloop's own words, in bold where that shows."""
+        for line in textwrap.wrap(text, self.width):
+            print(f"\x1b[1m{line}\x1b[0m" if self.bold else line)
 
     def heading(self, text: str) -> None:
         """Begin a section."""
@@ -80,6 +79,14 @@ class Screen:
         for text in texts:
             for line in textwrap.wrap(text, self.width - len(indent), break_on_hyphens=False):
                 self.line(indent + line)
+
+    def step(self, where: str, what: str) -> None:
+        """Print what to type, which is never cut or broken."""
+        line = f"{INDENT * 2}{where} {what}"
+        if columns_of(line) > self.width:
+            self.sentences([where], indent=INDENT * 2)
+            line = INDENT * 3 + what
+        overloop.say(line)
 
     def room_after(self, rows: list[list[str]]) -> int:
         """Count the columns that are left for one more cell in each row."""
@@ -199,8 +206,8 @@ def print_advice(screen: Screen, report: Report) -> None:
         screen.sentences([wording.no_advice(report)])
     for advice in report.advice:
         screen.sentences([wording.advice_claim(advice)])
-        details = [wording.advice_price(advice), " ".join(wording.advice_step(advice))]
-        screen.sentences(details, indent=INDENT * 2)
+        screen.sentences([wording.advice_price(advice)], indent=INDENT * 2)
+        screen.step(*wording.advice_step(advice))
 
 
 def print_report(report: Report) -> None:

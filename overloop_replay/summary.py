@@ -86,7 +86,7 @@ class PricedSession:
     def __init__(self, session: Session, config: Config, since: float, elsewhere: Container[int] = ()) -> None:
         self.session = session
         self.lines = Lines()
-        self.playback = Playback(config, since, elsewhere)
+        self.playback = Playback(config, session.reader, since, elsewhere)
         self.playback.play(session.records(self.lines))
         self.price_list = PriceList(config)
         self.turns = [turn for context in self.playback.contexts for turn in context]

@@ -46,9 +46,11 @@ def dollars(usd: float, places: int = 2) -> str:
 
 
 def percent(part: float, whole: float) -> str:
-    """Return 22% or 0.4%."""
+    """Return 22%, 0.4% or <0.1%."""
     share = part / whole if whole else 0.0
-    return f"{share:.1%}" if 0 < abs(share) < 0.01 else f"{share:.0%}"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def short(number: float) -> str:
@@ -88,7 +90,7 @@ def source_name(source: Source, report: Report, width: int = 200) -> str:
         if project := max(projects, key=len, default=""):
             name = last_name(project) + name.removeprefix(project)
         name = plain(name, 1000)
-        room = width - len("Read ")
+        room = max(width - len("Read "), 10)
         if len(name) > room:
             name = "..." + name[len("...") - room :]
     return plain(f"{tool} {name}")
@@ -220,7 +222,7 @@ def advice_price(advice: Advice) -> str:
 def advice_step(advice: Advice) -> tuple[str, str]:
     """Say where to type what."""
     if advice.already_set:
-        return "Your settings now have it. To see its effect:", "overloop scan --since 7d"
+        return "Your settings now have it. To see its effect:", f"{overloop.own_command()} scan --since 7d"
     if advice.setting == WINDOW:
         return "In Claude Code, type:", f"/autocompact {advice.value}"
     return "In Claude Code's settings.json, add:", f'"{advice.setting}": "{advice.value}"'

@@ -266,8 +266,9 @@ def test_a_session_is_named_by_the_person_or_the_model_or_its_first_prompt(proje
     assert titles == ["Mine", "Its", "Fix it.", "/review the parser and all of its tests"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "ascii", "cp1252"])
-def test_the_screen_fits_80_columns_and_text_stays_text(project, encoding):
+@pytest.mark.parametrize(("encoding", "columns"), [("utf-8", 200), ("utf-8", 40), ("ascii", 80), ("cp1252", 80)])
+def test_the_screen_fits_80_columns_and_text_stays_text(project, monkeypatch, encoding, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
     nasty = "\x1b[2J\x07\u202e長い題名" * 30
     session = Session(cwd="/" + nasty, start=START).prompt(nasty)
     session.request(("Read", {"file_path": nasty}, "x" * 900), ("Bash", {"command": nasty}, "y" * 900))
@@ -279,7 +280,8 @@ def test_the_screen_fits_80_columns_and_text_stays_text(project, encoding):
     text = done.stdout.decode(encoding)
     assert done.returncode == 0 and "Dearest sessions" in text and "\\x1b[2J" in text
     for line in text.splitlines():
-        assert line.isprintable() and len(line) + sum(unicodedata.east_asian_width(c) == "W" for c in line) <= 80
+        assert line.isprintable()
+        assert len(line) + sum(unicodedata.east_asian_width(c) == "W" for c in line) <= min(columns, 80)
 
 
 def test_secrets_in_titles_and_commands_are_masked(project):

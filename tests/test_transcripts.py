@@ -1,6 +1,7 @@
 """`scan` on transcripts of every shape and size: forks, subagents, stream-json logs, huge lines and many files."""
 
 import copy
+import dataclasses
 import io
 import json
 import os
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from support import FAILURE, ROOT, cli, install, numbered, posix_only, report, run, write_rows
 
 import overloop
-from overloop_replay import lines, survey
+from overloop_replay import history, lines, survey, transcripts
 
 FAIL = ("Bash", {"command": "make deploy"}, FAILURE)
 READ = ("Read", {"file_path": "/project/a"}, numbered("a line of the file\n" * 300))
@@ -99,6 +100,19 @@ def test_what_only_a_logs_total_shows_is_reported_apart(project):
     document = report("scan", write_rows(project / "log.jsonl", rows))
     assert (document["usage"]["output_tokens"], document["unlisted_usage"]["output_tokens"]) == (1, 400)
     assert document["unlisted_usage"]["usd"] == pytest.approx(0.01)
+
+
+def test_a_replay_does_only_what_the_agent_allows(project, monkeypatch):
+    preview = "overloop: output trimmed. All 25,000 characters (9 lines) are in /s/a.txt"
+    session = Session().request(READ).request(READ).request(("Bash", {"command": "make"}, preview))
+    for _ in range(12):
+        session.request(FAIL)
+    able = report("scan", session.save(project / "s.jsonl"))["transcripts"][0]
+    limited = dataclasses.replace(transcripts.READER, can_halt=False, can_dedupe=False, cuts=(20000, 900))
+    monkeypatch.setattr(history, "READERS", [limited])
+    unable = report("scan", "s.jsonl")["transcripts"][0]
+    assert [(one["totals"]["halts"], one["totals"]["reads_blocked"]) for one in (able, unable)] == [(1, 1), (0, 0)]
+    assert unable["findings"][0]["chars_saved"] == 900 - len(preview)
 
 
 @posix_only
