@@ -1,0 +1,586 @@
+"""`overloop run`: with a stand-in for Claude Code, and then with the real one and the Agent SDK."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, TOOLS, build_log, cli, configure, install, need, posix_only, report, run, totals
+
+import overloop
+import overloop_control
+
+if sys.platform == "linux":
+    import client
+    import plugin_route
+
+RUN = [sys.executable, ROOT / "overloop.py", "run", "--"]
+MANUAL = (ROOT / "docs" / "unattended.md").read_text("utf-8")
+
+# The stand-in runs Python code. `hook` sends an event to the entries in its --settings, as Claude Code would.
+STAND_IN = """
+import json, os, signal, subprocess, sys, time
+path = sys.argv[sys.argv.index("--settings") + 1]
+settings = json.load(open(path))
+
+def hook(name, raw=None, **fields):
+    event = raw or json.dumps({"session_id": "job", "cwd": os.getcwd(), "hook_event_name": name, **fields})
+    entry = settings["hooks"][name][-1]["hooks"][0]
+    subprocess.run([entry["command"], *entry["args"]], input=event.encode(), capture_output=True, check=True)
+
+def calls(number, **fields):
+    for n in range(number):
+        hook("PreToolUse", tool_name="Bash", tool_input={"command": f"touch {n}"}, tool_use_id=str(n), **fields)
+
+open("started", "w").close()
+exec(sys.argv[1])
+"""
+STARTS = "hook('SessionStart', source='startup')\n"
+
+
+def flowing(text):
+    return " ".join((text.decode() if isinstance(text, bytes) else text).split())
+
+
+def write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))
+    return path
+
+
+@pytest.fixture(autouse=True)
+def temp(tmp_path, monkeypatch):
+    """The folder for temporary files."""
+    folder = tmp_path / "temp"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder
+
+
+@pytest.fixture
+def claude(tmp_path):
+    (tmp_path / "claude.py").write_text(STAND_IN)
+    return [sys.executable, tmp_path / "claude.py"]
+
+
+@pytest.fixture
+def job(claude):
+    return lambda code="", *words, **options: run(*RUN, *claude, STARTS + code, *words, **options)
+
+
+@pytest.fixture
+def refusal(job, project):
+    def refused(*words):
+        done = job("", *words)
+        assert (done.returncode, done.stdout) == (2, b"") and not (project / "started").exists()
+        assert flowing(done.stderr).endswith("the job was not started.")
+        return flowing(done.stderr)
+
+    return refused
+
+
+def settings_given(job, *words):
+    return json.loads(job("print(json.dumps(settings))", *words).stdout)
+
+
+# ---- The process
+
+
+def test_streams_and_the_exit_code_pass_through(job, temp):
+    done = job("os.write(1, sys.stdin.buffer.read()); os.write(2, b'mine'); sys.exit(7)", stdin=b"\xff\x00in")
+    assert (done.returncode, done.stdout) == (7, b"\xff\x00in")
+    assert flowing(done.stderr) == "mineoverloop: guarded with no budget; nothing blocked or trimmed."
+    assert list(temp.iterdir()) == []
+
+
+def test_words_reach_the_command_as_they_were_typed(job):
+    words = ["-p", "$HOME; `x` é", "", "--json", "--help"]
+    assert json.loads(job("print(json.dumps(sys.argv[2:-2]))", *words).stdout) == words
+
+
+def test_what_follows_the_commands_own_dashes_is_its_prompt(job):
+    seen = json.loads(job("print(json.dumps(sys.argv[2:]))", "-p", "--", "--bare").stdout)
+    assert seen[:2] + seen[3:] == ["-p", "--settings", "--", "--bare"]
+
+
+def test_a_launchers_dashes_are_not_claude_codes():
+    command = overloop_control.Command(["npx", "--", "@anthropic-ai/claude-code", "--bare"])
+    assert command.has("--bare") and command.with_settings("file")[-2:] == ["--settings", "file"]
+
+
+@posix_only
+def test_other_open_files_pass_through(job):
+    reading, writing = os.pipe()
+    job(f"os.write({writing}, b'seen')", pass_fds=[writing])
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        assert pipe.read() == b"seen"
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_reaches_the_command_which_may_finish_its_work(claude, temp, name):
+    code = f"signal.signal(signal.{name}, lambda *_: sys.exit(9)); print(flush=True); time.sleep(300)"
+    number = getattr(signal, name)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    heed = {"preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}  # The tests may run under nohup.
+    with subprocess.Popen([*RUN, *claude, STARTS + code], **pipes, **heed) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert b"overloop: guarded" in process.stderr.read()
+    assert process.returncode == 9 and list(temp.iterdir()) == []
+
+
+@posix_only
+def test_nohup_still_holds(claude):
+    done = run("nohup", *RUN, *claude, "print(signal.getsignal(signal.SIGHUP) == signal.SIG_IGN)")
+    assert done.stdout == b"True\n"
+
+
+@posix_only
+def test_a_killed_command_exits_as_in_a_shell(job):
+    assert job("os.kill(os.getpid(), signal.SIGKILL)").returncode == 137
+
+
+@posix_only
+def test_a_halt_exits_3_even_if_no_one_reads_the_summary(claude):
+    configure(budget_calls=1)
+    with subprocess.Popen([*RUN, *claude, STARTS + "calls(2)"], stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+    assert process.returncode == 3
+
+
+@pytest.mark.parametrize(("words", "cause"), [([], "needs a command"), (["no-such-claude"], "there is no program")])
+def test_a_missing_command(words, cause, temp):
+    done = run(*RUN, *words)
+    assert done.returncode == 2 and cause in flowing(done.stderr) and list(temp.iterdir()) == []
+
+
+# ---- The summary
+
+
+@pytest.mark.parametrize("who", ["", ", agent_id='helper'"])
+def test_a_spent_budget_exits_3(job, who):
+    configure(budget_calls=2)
+    done = job(f"calls(3{who})")
+    assert done.returncode == 3 and "guarded with a budget of 2 calls" in flowing(done.stderr)
+    assert "HALTED the job" in flowing(done.stderr)
+
+
+def test_the_manual_shows_a_real_summary(job, monkeypatch):
+    monkeypatch.setenv("OVERLOOP_BUDGET_CALLS", "300")
+    fails = """for n in "123456":
+        use = {"tool_name": "Bash", "tool_input": {"command": "make deploy"}, "tool_use_id": n}
+        hook("PreToolUse", **use)
+        if n in "12":
+            hook("PostToolUseFailure", **use, error="Exit code 2\\nmake: no rule")
+        hook("PostToolBatch", tool_calls=[{**use, "tool_response": "Exit code 2\\nmake: no rule"}])"""
+    shown = flowing(re.search(r"```text\n(.*?)overloop why", MANUAL, re.DOTALL)[1])
+    assert flowing(job(fails).stderr).startswith(shown)
+
+
+def test_a_pause_does_not_reach_a_job(job):
+    configure(budget_calls=1)
+    assert cli("pause").code == 0
+    assert job("calls(2)").returncode == 3
+
+
+def test_it_says_when_the_hook_never_ran(claude):
+    done = run(*RUN, *claude, "pass")
+    assert done.returncode == 0 and "NOT GUARDED and had no budget" in flowing(done.stderr)
+    assert b"guarded with" not in done.stderr
+
+
+def test_it_says_so_without_waiting_for_the_end(claude):
+    impatient = "import overloop, overloop_control; overloop_control.SILENT_SECONDS = 0.01; overloop.main()"
+    command = [sys.executable, "-c", impatient, "run", "--", *claude, "sys.stdin.read()"]
+    env = {**os.environ, "PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=env) as process:
+        assert b"no hook has run" in process.stderr.readline() and process.poll() is None
+
+
+@pytest.mark.logs_errors
+def test_it_says_when_the_hook_logged_a_fault(job):
+    said = flowing(job("hook('PreToolUse', raw='{')").stderr)
+    assert "WARNING: the hook logged 1 fault" in said and "unreadable event" in said
+
+
+def test_it_says_when_the_job_deleted_its_files(job):
+    said = flowing(job("import shutil; shutil.rmtree(os.path.dirname(path))").stderr)
+    assert "may NOT have been GUARDED" in said and "guarded with" not in said
+
+
+def test_a_halt_is_not_lost_with_the_files(job):
+    configure(budget_calls=1)
+    assert job("calls(2); import shutil; shutil.rmtree(os.path.dirname(path), True)").returncode == 3
+
+
+def test_it_says_that_a_budget_does_not_hold_in_warn_mode(job):
+    configure(mode="warn", budget_calls=1)
+    done = job("calls(3)")
+    assert done.returncode == 0 and "not even a budget" in flowing(done.stderr) and b"with no budget" in done.stderr
+
+
+def test_it_says_when_a_project_takes_the_budget_away(job, project):
+    configure(budget_calls=1)
+    write_json(project / ".claude" / "settings.json", {"env": {"OVERLOOP_BUDGET_CALLS": "0"}})
+    assert "budget_calls is 0, from OVERLOOP_BUDGET_CALLS in" in flowing(job().stderr)
+
+
+def test_a_scripts_own_variable_is_only_noted(job, monkeypatch):
+    monkeypatch.setenv("OVERLOOP_PYZ_URL", "https://example.com/overloop.pyz")
+    done = job()
+    assert done.returncode == 0 and "OVERLOOP_PYZ_URL, which is ignored" in flowing(done.stderr)
+
+
+# ---- Refusals
+
+
+@pytest.mark.parametrize("option", ["--bare", "--safe-mode", "--bg", "--cloud=task"])
+def test_options_that_escape_the_hook(refusal, option):
+    assert option.partition("=")[0] in refusal("-p", option)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("CLAUDE_CODE_SIMPLE", "1", "turns Claude Code's hooks off"),
+        ("CLAUDE_CODE_SAFE_MODE", "true", "turns Claude Code's hooks off"),
+        ("OVERLOOP_MODE", "off", "mode is off, from OVERLOOP_MODE"),
+        ("OVERLOOP_BUDGET_CALLS", "lots", "must be a whole number"),
+        ("OVERLOOP_BUDGET_CALL", "5", "the nearest is OVERLOOP_BUDGET_CALLS"),
+        ("OVERLOOP_TOKEN_BUDGET", "5", "the nearest is OVERLOOP_BUDGET_TOKENS"),
+        ("OVERLOOP_MAX_CALLS", "5", "the nearest is OVERLOOP_BUDGET_CALLS"),
+    ],
+)
+def test_variables_that_would_leave_it_unguarded(refusal, settings_file, monkeypatch, name, value, cause):
+    write_json(settings_file, {"env": {name: value}})
+    assert cause in refusal() and "settings.json" in refusal()
+    settings_file.unlink()
+    monkeypatch.setenv(name, value)
+    assert refusal().count(cause) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"budget_calls": 5,}', "trailing comma"),
+        ('{"budget_call": 5}', "the nearest is 'budget_calls'"),
+        ('{"budget_calls": -1}', "budget_calls must be"),
+        ('{"mode": "off"}', "mode is off"),
+    ],
+)
+def test_a_bad_config(refusal, text, cause):
+    overloop.write_file(overloop.home("config.json"), [text.encode()])
+    said = refusal()
+    assert cause in said and "using" not in said and "only warns" not in said
+
+
+def test_a_token_budget_needs_a_transcript(refusal, job, monkeypatch):
+    configure(budget_tokens="1M")
+    assert "leaves no transcript" in refusal("--no-session-persistence")
+    monkeypatch.setenv("CLAUDE_CODE_SKIP_PROMPT_HISTORY", "1")
+    assert "leaves no transcript" in refusal()
+    configure(budget_calls=5)
+    assert job("", "--no-session-persistence").returncode == 0
+
+
+def test_disable_all_hooks_counts_only_where_it_is_in_force(refusal, job, project):
+    assert "disableAllHooks in the --settings option" in refusal("--settings", '{"disableAllHooks": true}')
+    write_json(project / ".claude" / "settings.json", {"disableAllHooks": True})
+    assert "disableAllHooks" in refusal() and "disableAllHooks" in refusal("--setting-sources=user,project")
+    assert job("", "--setting-sources", "user").returncode == 0
+    assert job("", "--settings", '{"disableAllHooks": false}').returncode == 0
+
+
+@pytest.mark.parametrize(
+    "policy", [{"allowManagedHooksOnly": True}, {"strictPluginOnlyCustomization": ["hooks"]}, {"disableAllHooks": True}]
+)
+def test_managed_settings_that_keep_hooks_out(refusal, policy, claude, tmp_path, monkeypatch):
+    assert next(iter(policy)) in refusal("--managed-settings", json.dumps(policy))
+    path = write_json(tmp_path / "managed.json", policy)
+    monkeypatch.setattr(overloop, "managed_settings_paths", lambda: [str(path)])
+    assert next(iter(policy)) in cli("run", "--", *claude, "").err
+
+
+def test_managed_settings_that_let_hooks_in(job):
+    assert job("", "--managed-settings", '{"strictPluginOnlyCustomization": ["skills"]}').returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--settings", "missing.json"], "there is no file missing.json"),
+        (["--settings", '{"a": 1,}'], "trailing comma"),
+        (["--settings", '{"hooks": []}'], "'hooks' must be an object"),
+        (["--settings", "."], "--settings"),
+        (["--settings"], "needs a value"),
+    ],
+)
+def test_settings_that_cannot_be_kept(refusal, words, cause):
+    assert cause in refusal(*words)
+
+
+def test_a_data_folder_that_cannot_be_written(refusal, data):
+    data.write_text("a file")
+    assert "set OVERLOOP_HOME" in refusal()
+
+
+def test_another_release_that_is_installed(refusal, job, data):
+    install()
+    (data / "lib" / "overloop.py").write_text('__version__ = "0.0.1"')
+    assert "another release" in refusal()
+    assert job("", "--setting-sources", "project").returncode == 0
+
+
+# ---- The settings
+
+
+def test_the_users_settings_are_kept_whole(job, project):
+    mine = {"model": "m", "env": {"A": "é"}, "permissions": {"allow": ["Bash"]}, "hooks": {"PreToolUse": [{"x": 1}]}}
+    (project / "mine.json").write_bytes(json.dumps(mine, ensure_ascii=False).encode("utf-16"))
+    merged = settings_given(job, "--settings", '{"model": "dropped"}', "--settings=mine.json")
+    assert (merged["model"], merged["env"]["A"], merged["hooks"]["PreToolUse"][0]) == ("m", "é", {"x": 1})
+    assert merged["permissions"]["allow"] == ["Bash", overloop.spill_rule()]
+
+
+@posix_only
+def test_the_settings_are_private_and_not_on_the_command_line(job):
+    code = "print(oct(os.stat(path).st_mode & 0o777), *sys.argv[2:])"
+    seen = job(code, "--settings", '{"env": {"TOKEN": "hunter2"}}').stdout
+    assert seen.startswith(b"0o600 --settings /") and b"hunter2" not in seen
+
+
+@posix_only
+def test_paths_that_start_at_the_settings_file_still_do(job, project):
+    mine = {
+        "permissions": {"deny": ["Edit(/a/**)", "Read(//etc/b)", "Read(./c)", "Bash(/bin/rm *)"]},
+        "sandbox": {"filesystem": {"denyRead": ["./d", "/e", "~/f"]}, "credentials": {"files": [{"path": "g"}]}},
+    }
+    merged = settings_given(job, "--settings", write_json(project / "c[i]" / "mine.json", mine))
+    assert merged["permissions"]["deny"] == [rf"Edit(/{project}/c\[i\]/a/**)", *mine["permissions"]["deny"][1:]]
+    assert merged["sandbox"]["filesystem"]["denyRead"] == [f"{project}/c[i]/d", "/e", "~/f"]
+    assert merged["sandbox"]["credentials"]["files"] == [{"path": f"{project}/c[i]/g"}]
+
+
+def test_the_users_output_length_is_kept(job, settings_file):
+    assert settings_given(job)["env"][overloop.OUTPUT_VARIABLE] == overloop.OUTPUT_LENGTH
+    write_json(settings_file, {"env": {overloop.OUTPUT_VARIABLE: "9000"}})
+    assert settings_given(job)["env"][overloop.OUTPUT_VARIABLE] == "9000"
+
+
+def test_an_installed_hook_is_used_again_so_that_it_starts_once(job):
+    installed = install()
+    entry = settings_given(job)["hooks"]["PreToolUse"][0]["hooks"][0]
+    assert [entry["command"], *entry["args"]] == installed
+
+
+# ---- The real Claude Code
+
+FAILS = {"tool": "Bash", "input": {"command": "echo ran >> attempts; echo 'error: no such target' >&2; exit 2"}}
+RELEASES = ["client", "client-oldest"]
+
+
+def touches(number):
+    return [client.bash(f"touch made-{n}") for n in range(number)]
+
+
+def made(project):
+    return len(list(project.glob("made-*")))
+
+
+@pytest.fixture
+def play(home, project):
+    need(sys.platform == "linux", "Claude Code is driven on Linux only")
+
+    def played(*script, wrapper=RUN, release=client.NEWEST, **options):
+        need(not client.why_not(release), client.why_not(release))
+        result = client.play(list(script), home, project, wrapper=wrapper, release=release, **options)
+        return {**result, "said": flowing(result["stderr"])}
+
+    return played
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("sources", [[], ["--setting-sources", ""]])
+def test_a_loop_halts_the_job_with_no_install(play, project, home, release, sources):
+    played = play(*[FAILS] * 12, args=sources, plain=True, release=release)
+    assert played["code"] == 3 and played["unplayed"] and (project / "attempts").read_text() == "ran\nran\n"
+    assert "1 loop found" in played["said"] and played["said"].count("overloop: HALTED") == 1
+    assert "SessionEnd" not in played["said"] and not (home / ".claude" / "settings.json").exists()
+    assert len(report("incidents")["incidents"]) == 1
+    assert "no such target" in flowing(cli("why", "--session", played["said"].partition("why --session ")[2]).out)
+
+
+@pytest.mark.system
+def test_a_good_job_exits_0_with_its_own_output(play):
+    played = play(*touches(2), client.say("All built."), plain=True)
+    assert (played["code"], played["events"]) == (0, ["All built.\n"])
+    assert played["said"] == "overloop: guarded with no budget; nothing blocked or trimmed."
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("copy", ["clone", "pyz", "launcher", "changed"])
+def test_with_an_install_everything_is_counted_once(play, project, data, pyz, copy):
+    install()
+    if copy == "changed":  # Claude Code then starts both hooks.
+        (data / "lib" / "overloop.py").write_bytes((ROOT / "overloop.py").read_bytes() + b"\n")
+    starts = {"pyz": [sys.executable, pyz], "launcher": [data / "bin" / "overloop"]}
+    wrapper = [*starts.get(copy, RUN[:2]), "run", "--"]
+    played = play(FAILS, FAILS, FAILS, *touches(5), wrapper=wrapper, env={"OVERLOOP_BUDGET_CALLS": "6"})
+    assert played["code"] == 3 and made(project) == 3 and "1 loop found, 1 call blocked." in played["said"]
+    assert [totals()[name] for name in ("loops_blocked", "halts", "runs")] == [1, 1, 1]
+
+
+@pytest.mark.system
+def test_with_the_plugin_everything_is_counted_once(play, home, project):
+    plugin_route.plugin(home, project)
+    played = play(FAILS, FAILS, FAILS, *touches(5), env={"OVERLOOP_BUDGET_CALLS": "6"})
+    assert played["code"] == 3 and made(project) == 3 and "1 loop found, 1 call blocked." in played["said"]
+    assert [totals()[name] for name in ("loops_blocked", "halts", "runs")] == [1, 1, 1]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("form", ["--settings|{file}", "--settings={file}", "--settings|{json}", "--settings={json}"])
+def test_the_users_settings_hold_beside_the_hook(play, project, form):
+    mine = {"env": {"MINE": "kept"}, "hooks": {"PreToolUse": [{"hooks": []}]}}
+    mine["hooks"]["PreToolUse"][0]["hooks"].append({"type": "command", "command": "echo $MINE >> mine.log"})
+    values = {"file": write_json(project / "mine.json", mine), "json": json.dumps(mine)}
+    played = play(FAILS, FAILS, FAILS, args=[word.format(**values) for word in form.split("|")])
+    assert (project / "mine.log").read_text() == "kept\n" * 3 and (project / "attempts").read_text() == "ran\n" * 2
+    assert played["code"] == 0
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_users_deny_rules_hold_as_they_do_without_run(play, project, release):
+    mine = write_json(project / "c [i]" / "mine.json", {"permissions": {"deny": ["Read(/secret.txt)"]}})
+    files = [project / "secret.txt", mine.parent / "secret.txt"]
+    for file in files:
+        file.write_text("hunter2")
+    reads = [client.call("Read", file_path=str(file)) for file in files]
+    for wrapper in ([], RUN):
+        played = play(*reads, args=["--settings", str(mine)], wrapper=wrapper, release=release)
+        assert ["hunter2" in call["text"] for call in played["calls"]] == [True, False]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("release", RELEASES)
+def test_settings_that_claude_code_drops_are_not_passed_over(play, release):
+    played = play(*touches(1), args=["--settings", '{"model": 5}'], release=release)
+    assert "NOT GUARDED" in played["said"]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("folder", ["", "elsewhere"])
+def test_a_spill_can_be_read_with_no_permission_given(play, project, tmp_path, folder):
+    (project / "build.log").write_text(build_log(60_000))
+    (project / "make").write_text("cat build.log")
+    script = [client.bash("sh make"), client.call("Read", file_path=r"{{/[^\n]*?/spill/\w+\.txt}}", limit=5)]
+    env = {"OVERLOOP_HOME": str(tmp_path / folder)} if folder else {}
+    played = play(*script, allowed=["Bash"], args=["--setting-sources", ""], env=env)
+    assert "compiling unit 0000004" in played["calls"][1]["text"] and "1 output trimmed" in played["said"]
+
+
+@pytest.mark.system
+def test_a_token_budget_halts_the_job(play, project):
+    dear = [{**call, "usage": {"input_tokens": 30_000}} for call in touches(12)]
+    played = play(*dear, env={"OVERLOOP_BUDGET_TOKENS": "100k"})
+    assert played["code"] == 3 and 3 <= made(project) <= 5 and "a budget of 100,000 tokens" in played["said"]
+
+
+@pytest.mark.system
+def test_neither_the_project_nor_the_job_can_lift_the_budget(play, project, data):
+    lifted = {"OVERLOOP_BUDGET_CALLS": "0", "OVERLOOP_HOME": str(data), "OVERLOOP_JOB": "nowhere"}
+    write_json(project / ".claude" / "settings.json", {"env": lifted})
+    edits = f"""echo '{{"mode": "off"}}' > '{data}/config.json'
+        echo '{{"disableAllHooks": true}}' > .claude/settings.local.json"""
+    slow = {**client.bash("sleep 3"), "outside": edits}  # Claude Code notices a changed file within 2 s.
+    played = play(slow, *touches(5), env={"OVERLOOP_BUDGET_CALLS": "3"})
+    assert played["code"] == 3 and made(project) == 2
+
+
+@pytest.mark.system
+def test_a_halted_subagent_does_not_fail_the_job(play, project):
+    played = play(client.subagent(*[FAILS] * 12), *touches(1))
+    assert played["code"] == 0 and made(project) == 1 and "halted 1 subagent" in played["said"]
+
+
+@pytest.mark.system
+def test_a_timeout_ends_claude_code(play, project):
+    stop = """"$@" & until [ -e waiting ]; do sleep 0.1; done; kill -TERM $!; wait $!"""
+    script = [client.bash("touch waiting; sleep 200"), *touches(1)]
+    played = play(*script, wrapper=["bash", "-c", stop, "ci", *RUN], plain=True)
+    assert played["code"] == 143 and made(project) == 0 and "overloop: guarded" in played["said"]
+
+
+@pytest.mark.system
+def test_config_shows_what_a_hook_really_sees(play, home, project, monkeypatch):
+    here = project / "part"
+    files = [
+        home / ".claude" / ".claude.json",
+        home / ".claude" / "settings.json",
+        project / ".claude" / "settings.json",
+        here / ".claude" / "settings.json",
+        here / ".claude" / "settings.local.json",
+        project / ".claude" / "settings.local.json",
+    ]
+    keys = ["loop_threshold", "loop_window", "similarity_steps", "budget_calls", "budget_tokens", "spill_max_mb"]
+    for index, file in enumerate(files):  # Each file sets its own key and those of the stronger files.
+        write_json(file, {"env": {f"OVERLOOP_{key.upper()}": str(index + 11) for key in keys[index:]}})
+    script = [client.bash("env > seen")]
+    client.play(script, home, here, allowed=["Bash"])
+    seen = dict(re.findall(r"^OVERLOOP_(\w+)=(.*)", (here / "seen").read_text(), re.MULTILINE))
+    monkeypatch.chdir(here)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / ".claude"))
+    shown = report("config")["settings"]
+    assert [shown[key]["value"] for key in keys] == [int(seen[key.upper()]) for key in keys] == [11, 12, 12, 14, 15, 16]
+
+
+# ---- The manual's recipes
+
+
+def recipe(heading):
+    return re.search(r"```\w+\n(.*?)```", MANUAL.partition(f"\n## {heading}\n")[2], re.DOTALL)[1]
+
+
+@pytest.fixture
+def checkout(play, project, pyz):
+    """A project that holds overloop.pyz, and the PATH of a machine that has Claude Code."""
+    shutil.copy(pyz, project)
+    return {"PATH": f"{Path(client.binary() or '').parent}:{os.environ['PATH']}"}
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("attempts", "code"), [(1, 0), (12, 3)])
+def test_the_recipe_for_ci(play, project, checkout, attempts, code):
+    played = play(*[FAILS] * attempts, wrapper=["sh", "-e", "-c", recipe("In CI")], env=checkout, plain=True)
+    assert played["code"] == code and "a budget of 300 calls and 20,000,000 tokens" in played["said"]
+    if code:
+        assert len(json.loads((project / "incidents.json").read_text())["incidents"]) == 1
+    else:
+        assert played["events"] == ["done\n"] and not (project / "incidents.json").exists()
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("attempts", "code", "more"),
+    [(1, 0, ""), (12, 3, ""), (12, 3, "settingSources: [], settings: { env: { MINE: 'kept' } },")],
+)
+def test_the_recipe_for_the_agent_sdk(play, project, checkout, attempts, code, more):
+    modules = TOOLS / "agent-sdk" / "node_modules"
+    need(modules.is_dir() and shutil.which("node"), "the Agent SDK is not in .tools; use `python3 build.py test`")
+    (project / "node_modules").symlink_to(modules)
+    (project / "agent.mjs").write_text(recipe("With the Agent SDK").replace("options = {", "options = {" + more))
+    script = [client.bash("echo ${MINE:-none} > mine"), *[FAILS] * attempts]
+    played = play(*script, wrapper=["node", "agent.mjs"], plain=True)
+    assert played["code"] == code and "guarded with a budget of 300 calls" in played["said"]
+    assert (project / "attempts").read_text() == "ran\n" * min(attempts, 2)
+    assert (project / "mine").read_text() == ("kept\n" if more else "none\n")
+    assert ("done\n" in played["events"]) == (code == 0)
