@@ -39,7 +39,7 @@ function bridgeOf($: EngineInterface): Promise<Bridge> {
 
 /** Claude Code puts the plugin's name before whatever it shows of it. */
 function unsigned(text: string): string {
-  return text.replace(/^overloop: /, "");
+  return text.replace(/^overloop(: | is )/, "").replace(/^overloop (?=\d)/, "version ");
 }
 
 async function ask($: EngineInterface, event: HookEvent): Promise<Answer> {

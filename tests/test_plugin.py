@@ -1,0 +1,339 @@
+"""What is special to the plugin. test_client.py checks its verdicts, beside those of the settings hooks."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, TOOLS, cli, configure, need, report, run, totals, wait_for
+
+import overloop
+
+client = pytest.importorskip("client", reason="the real client is driven on Linux only")
+routes, screen = pytest.importorskip("routes"), pytest.importorskip("screen")
+git_server, plugin_route = pytest.importorskip("git_server"), pytest.importorskip("plugin_route")
+bash, call, prompt, say = client.bash, client.call, client.prompt, client.say
+
+system = pytest.mark.system
+FAILS = bash("echo ran >> attempts; echo 'error: no such target' >&2; exit 2")
+ADVICE = "python overloop.pyz install"
+
+
+def manifest(name):
+    return json.loads((ROOT / name).read_text("utf-8"))
+
+
+def test_the_manifests_name_this_version_and_files_that_exist():
+    plugin, (entry,) = manifest(".claude-plugin/plugin.json"), manifest(".claude-plugin/marketplace.json")["plugins"]
+    assert plugin["version"] == overloop.__version__
+    assert entry == {"name": "overloop", "source": "./"}  # It has no version of its own to go stale.
+    assert all((ROOT / "plugin" / name).is_file() for name in manifest(plugin["hooks"])["modules"])
+
+
+def test_the_root_has_no_folder_that_a_plugin_gives_a_meaning():
+    meaningful = {"bin", "commands", "agents", "skills", "hooks", ".mcp.json", "settings.json", "package.json"}
+    assert meaningful.isdisjoint(os.listdir(ROOT))
+
+
+@pytest.fixture
+def play(home, project):
+    return routes.player(plugin_route.plugin, home, project)
+
+
+@pytest.fixture
+def look(play, home, project):
+    need(not screen.why_not(), screen.why_not())
+    return lambda **options: screen.Screen(home, project, allowed=["Bash"], **options)
+
+
+@pytest.fixture
+def bare_home():
+    need(sys.platform == "linux" and not client.why_not(), client.why_not())
+
+
+def told(played):
+    return [event["text"] for event in played["events"] if event.get("subtype") == "ui_log"]
+
+
+def attempts(project):
+    return (project / "attempts").read_text().count("ran")
+
+
+def program(path, script):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path.parent
+
+
+@pytest.fixture
+def servers(home):
+    """The file that lists the id of each `serve` process. The installed copy is made to write it."""
+    return home / "servers"
+
+
+@pytest.fixture
+def watched(play, home, servers):
+    with open(home / "marketplace" / "overloop_serve.py", "a") as source:
+        source.write(
+            f"\nif 'overloop' in sys._xoptions:\n    print(os.getpid(), file=open({str(servers)!r}, 'a'), flush=True)\n"
+        )
+    return play
+
+
+def signalling(name, servers, text):
+    """A call, just before which the newest server gets a signal."""
+    return {**bash(f"echo {text}"), "outside": f"kill -{name} $(tail -n 1 {shlex.quote(str(servers))})"}
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@system
+def test_one_process_serves_a_session_and_ends_with_it(watched, servers, data):
+    played = watched(bash("echo one"), prompt("/clear"), prompt("Again."), client.subagent(bash("echo two")))
+    (pid,) = servers.read_text().split()
+    assert not told(played) and played["stderr"] == "" and totals()["runs"] == 2
+    assert wait_for(lambda: not is_running(pid))
+
+
+@system
+def test_the_process_ends_when_claude_code_is_killed(watched, home, project, servers):
+    pid = shlex.quote(str(home / "pid"))
+    wrapper = ["sh", "-c", 'echo $$ > "$0"; exec "$@"', home / "pid"]
+    played = watched({**bash("true"), "outside": f"kill -KILL $(cat {pid})"}, plain=True, wrapper=wrapper)
+    assert played["code"] == -9 and wait_for(lambda: not is_running(servers.read_text().strip()))
+
+
+@system
+def test_a_process_that_dies_is_started_again(watched, project, servers):
+    played = watched(signalling("KILL", servers, "one"), FAILS, FAILS, FAILS)
+    assert played["calls"][0]["text"] == "one" and attempts(project) == 2
+    assert len(servers.read_text().split()) == 2 and not told(played)[:-1]
+
+
+@system
+@pytest.mark.logs_errors
+def test_a_process_that_hangs_is_killed_and_what_it_missed_blocks_nothing(watched, project, servers, data):
+    fix = {**signalling("STOP", servers, ""), **call("Write", file_path="fix.txt", content="fixed")}
+    watched(FAILS, FAILS, fix, FAILS, FAILS, FAILS)
+    hung, _ = servers.read_text().split()
+    assert (project / "fix.txt").exists() and attempts(project) == 4 and not is_running(hung)
+    assert "did not answer in time" in (data / "errors.log").read_text()
+
+
+@system
+def test_restarts_are_bounded_and_the_person_is_told_once(watched, project, servers):
+    played = watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 4)
+    assert [made["text"] for made in played["calls"][:4]] == ["0", "1", "2", "3"] and attempts(project) == 4
+    (line,) = told(played)
+    assert len(servers.read_text().split()) == 4 and "failed 4 times" in line
+
+
+@system
+def test_without_python_it_says_so_once_and_lets_everything_through(play, home, project, data):
+    path = program(home / "bin" / "python3", "echo 'Python was not found'; exit 49")
+    played = play(*[FAILS] * 4, prompt("Again."), FAILS, env={"PATH": str(path)})
+    (line,) = told(played)
+    assert "found no Python 3.9 or newer" in line and attempts(project) == 5
+    assert played["stderr"] == "" and not data.exists()
+
+
+@system
+def test_python_is_found_once_past_an_old_one_and_through_a_shim(watched, home, project, servers):
+    old = TOOLS / "python-3.8" / "bin" / "python3"
+    need(old.exists(), "there is no Python 3.8 in .tools; .ci/run installs it")
+    uses = shlex.quote(str(home / "uses"))
+    program(home / "bin" / "python3", f'echo old >> {uses}; exec {shlex.quote(str(old))} "$@"')
+    path = program(home / "bin" / "python", f'echo shim >> {uses}; exec {shlex.quote(sys.executable)} "$@"')
+    watched(signalling("KILL", servers, "one"), FAILS, FAILS, FAILS, env={"PATH": f"{path}:/usr/bin:/bin"})
+    assert attempts(project) == 2 and (home / "uses").read_text() == "old\nshim\n"
+
+
+@system
+def test_an_event_of_several_megabytes_is_judged(play, project):
+    (project / "big.txt").write_text("\U0001f600 a line\n" * 400000, "utf-8")
+    edit = call("Edit", file_path="big.txt", old_string="first", new_string="second")
+    played = play(bash("echo first >> big.txt"), edit, FAILS, FAILS, FAILS)
+    assert (project / "big.txt").read_text("utf-8").endswith("second\n") and attempts(project) == 2
+    assert not any("failed" in line for line in told(played))
+
+
+@system
+def test_calls_that_differ_in_an_argument_named_tool_are_different(play):
+    server = {"command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}
+    calls = [{"tool": "mcp__lab__emit", "input": {"fail": True, "tool": name}} for name in "abcdefg" + "g" * 6]
+    configure(similarity="off")
+    played = play(
+        *calls, allowed=["mcp__lab__emit"], args=["--mcp-config", json.dumps({"mcpServers": {"lab": server}})]
+    )
+    blocked = ["overloop: blocked" in (made["text"] or "") for made in played["calls"]]
+    assert not any(blocked[:8]) and any(blocked[8:])
+
+
+@system
+def test_other_hooks_keep_their_say(play, project):
+    def hook(answer):
+        return [{"hooks": [{"type": "command", "command": f"echo {shlex.quote(json.dumps(answer))}"}]}]
+
+    redacted = {"updatedToolOutput": {"stdout": "redacted", "stderr": "", "interrupted": False}}
+    hooks = {
+        "PreToolUse": hook({"hookSpecificOutput": {"hookEventName": "PreToolUse", "additionalContext": "theirs"}}),
+        "PostToolUse": hook({"hookSpecificOutput": {"hookEventName": "PostToolUse", **redacted}}),
+    }
+    played = play(bash("seq 90000"), FAILS, FAILS, FAILS, args=["--settings", json.dumps({"hooks": hooks})])
+    assert played["calls"][0]["text"] == "redacted" and attempts(project) == 2
+    assert "theirs" in played["calls"][3]["context"] and "overloop:" in played["calls"][3]["context"]
+
+
+@system
+def test_with_both_routes_a_call_is_judged_and_announced_once(play, project):
+    assert cli("install").code == 0
+    played = play(*[FAILS] * 3, prompt("/overloop"), prompt("Again."), *[FAILS] * 9)
+    assert attempts(project) == 4 and played["calls"][2]["context"].count("overloop:") == 1
+    (from_hooks,) = [event["content"] for event in played["events"] if event.get("subtype") == "informational"]
+    assert from_hooks.count("Loops: 1 (1 block") == 1
+    assert len(told(played)) == 2 and played["stderr"].count("overloop: ") == 1
+    assert (totals()["runs"], totals()["halts"]) == (2, 1)
+
+
+@system
+def test_the_settings_hooks_take_over_when_the_plugin_gives_up(watched, project, servers):
+    assert cli("install").code == 0
+    watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 3)
+    assert attempts(project) == 2
+
+
+@system
+def test_doctor_knows_the_plugin(play, home, project):
+    assert cli("doctor").code == 0 and report("stats")["health"]["ok"]
+    plugin_route.claude(home, project, "plugin", "disable", "overloop")
+    assert cli("doctor").code == 1 and not report("stats")["health"]["ok"]
+
+
+@system
+def test_the_data_outlives_the_plugin(play, home, project):
+    play(*[FAILS] * 3)
+    plugin_route.claude(home, project, "plugin", "uninstall", "overloop")
+    play(*[FAILS] * 3)
+    assert attempts(project) == 5 and totals()["loops_blocked"] == 1
+
+
+@system
+def test_what_the_person_sees(look, project):
+    with look() as claude:
+        shown = screen.unwrapped(claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck."))
+        assert shown.count("overloop: blocked 1 looping call") == 1
+        assert "hook error" not in shown
+        requests = claude.model()["requests"]
+        claude.turn("/overloop why", until="no such target")
+        claude.turn("/overloop pause", until="(?i)paused")
+        assert claude.model()["requests"] == requests
+        claude.turn("Once more.", *[FAILS] * 3, say("Ran."), until=r"Ran\.")
+        assert attempts(project) == 5
+        claude.turn("/overloop resume", until="is guarding")
+        shown = screen.unwrapped(claude.turn("And again.", *[FAILS] * 9, until="hook stopped"))
+        assert shown.count("hook stopped") == 1 and attempts(project) == 7
+        assert "overloop: overloop" not in shown
+
+
+@system
+def test_the_persons_own_command_lifts_a_block(look, project):
+    with look() as claude:
+        claude.turn("Deploy.", FAILS, FAILS, say("Stuck."), until="Stuck.")
+        claude.turn("!touch fixed", FAILS, say("Tried."), until="Tried.")
+    assert attempts(project) == 3
+
+
+@system
+def test_an_interrupt_leaves_the_process_alone(watched, look, project, servers):
+    with look() as claude:
+        claude.ask({"script": [bash("touch started; sleep 100")]})
+        claude.control("send-keys", "-l", "Wait.")
+        claude.wait_until(lambda: claude.press("Enter") or (project / "started").exists(), "the call")
+        claude.press("Escape")
+        claude.wait_for("Interrupted")
+        claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck.")
+    assert attempts(project) == 2 and len(servers.read_text().split()) == 1
+
+
+@system
+def test_a_variable_that_is_set_during_a_session_counts(watched, look, home, project, servers):
+    with look() as claude:
+        claude.turn("Hello.", say("Ready."), until="Ready.")
+        path = home / ".claude" / "settings.json"
+        path.write_text(json.dumps({**json.loads(path.read_text()), "env": {"OVERLOOP_MODE": "warn"}}))
+        claude.wait_until(lambda: not is_running(servers.read_text().split()[0]), "the old process to end")
+        claude.turn("Deploy.", *[FAILS] * 3, say("Warned."), until="Warned.")
+    assert attempts(project) == 3
+
+
+@system
+def test_a_claude_code_without_modules_says_so_until_the_hooks_are_installed(bare_home, home, project):
+    need(not client.why_not(client.OLDEST), client.why_not(client.OLDEST))
+    source = plugin_route.marketplace(home / "marketplace")
+    for command in (["marketplace", "add", source], ["install", "overloop@overloop"]):
+        plugin_route.claude(home, project, "plugin", *command, release=client.OLDEST)
+    with screen.Screen(home, project, release=client.OLDEST) as claude:
+        assert "overloop is off" in claude.wait_for(ADVICE)
+    assert ADVICE in json.dumps(client.play([], home, project, release=client.OLDEST)["events"])
+    assert cli("install").code == 0
+    played = client.play([FAILS] * 3, home, project, release=client.OLDEST)
+    assert ADVICE not in json.dumps(played["events"]) and attempts(project) == 2
+
+
+@system
+def test_a_claude_code_with_modules_is_given_no_advice(play):
+    assert ADVICE not in json.dumps(play()["events"])
+
+
+@system
+@pytest.mark.parametrize("event", ["SessionStart", "SessionEnd"])
+def test_powershell_passes_over_the_shell_hooks(event):
+    need((TOOLS / "powershell").exists(), "there is no PowerShell in .tools; .ci/run installs it")
+    command = manifest("plugin/hooks.json")["hooks"][event][0]["hooks"][0]["command"]
+    done = run("pwsh", "-NoProfile", "-Command", command, env={**os.environ, **client.powershell()})
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+def commit_team_settings(home, project, source):
+    """Give a project the settings that docs/plugin.md shows, and let the person trust its folder."""
+    settings = {
+        "extraKnownMarketplaces": {"overloop": {"source": source}},
+        "enabledPlugins": {"overloop@overloop": True},
+    }
+    (project / ".claude").mkdir(exist_ok=True)
+    (project / ".claude" / "settings.json").write_text(json.dumps(settings))
+    screen.skip_first_run_questions(home, project)
+
+
+@system
+def test_a_team_that_commits_a_copy_is_guarded_from_the_first_session(bare_home, home, project):
+    commit_team_settings(home, project, {"source": "directory", "path": "./.claude/overloop"})
+    plugin_route.marketplace(project / ".claude" / "overloop")
+    with screen.Screen(home, project, allowed=["Bash"]) as claude:
+        claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck.")
+    assert attempts(project) == 2
+
+
+@system
+@pytest.mark.parametrize("who", ["person", "job"])
+def test_a_team_that_names_the_repository(bare_home, home, project, tmp_path, who):
+    source, url = plugin_route.marketplace(tmp_path / "overloop.git"), f"{git_server.URL}/overloop.git"
+    for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
+        assert run("git", *command, cwd=source).returncode == 0
+    commit_team_settings(home, project, {"source": "git", "url": url})
+    served = [sys.executable, git_server.__file__, tmp_path]
+    if who == "person":
+        install = ["plugin", "install", "overloop", "--marketplace", url, "--scope", "project"]
+        client.play([], home, project, plain=True, wrapper=[*served, "sh", "-c", f'"$0" {shlex.join(install)}'])
+        client.play([FAILS] * 3, home, project)
+    else:
+        client.play([FAILS] * 3, home, project, wrapper=served, env={"CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"})
+    assert attempts(project) == 2

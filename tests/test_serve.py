@@ -1,0 +1,188 @@
+"""The `serve` command, driven as the plugin drives it."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import FAILURE, LONG, ROOT, Agent, build_log, configure, report, totals
+
+import overloop
+import overloop_serve
+
+
+class Process:
+    def __init__(self):
+        command = [sys.executable, str(ROOT / "overloop.py"), "serve"]
+        self.child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.greeting = json.loads(self.child.stdout.readline())
+
+    def answer(self, line):
+        self.child.stdin.write(line)
+        self.child.stdin.flush()
+        return self.child.stdout.readline()
+
+    def kill(self):
+        self.child.kill()
+        self.child.communicate()
+
+
+class Served(Agent):
+    """An agent whose events go to a server."""
+
+    def __init__(self, server, **options):
+        super().__init__(**options)
+        self.server = server
+
+    def send(self, name, **fields):
+        event = {**self.base, "hook_event_name": name, **fields}
+        return json.loads(self.server.answer(json.dumps(event).encode() + b"\n"))
+
+
+@pytest.fixture
+def start():
+    started = []
+    yield lambda: started.append(Process()) or started[-1]
+    for process in started:
+        if process.child.returncode is None:
+            process.kill()
+
+
+@pytest.fixture
+def server():
+    server = overloop_serve.Server()
+    yield server
+    server.release_sessions()
+
+
+def test_it_greets_answers_each_line_and_ends_with_its_input(start):
+    process = start()
+    assert process.greeting == {"version": 1, "overloop": overloop.__version__, "python": sys.executable}
+    agent = Served(process)
+    assert agent.prompt() == {} and agent.fail(times=3) == ["", "", "deny"]
+    assert process.child.communicate()[0] == b"" and process.child.returncode == 0
+    assert totals()["loops_blocked"] == 1
+
+
+@pytest.mark.logs_errors
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"", "unreadable event"),
+        (b"\xff{", "unreadable event"),
+        (b"[1]", "not a JSON object"),
+        (b"{}", "needs a hook_event_name"),
+        (None, "larger than the limit"),
+    ],
+)
+def test_a_bad_line_gets_one_empty_answer_and_the_next_is_judged(start, data, line, cause):
+    process = start()
+    assert (
+        process.answer((b"x" * (overloop.MAX_BYTES + 3 * overloop.CHUNK) if line is None else line) + b"\n") == b"{}\n"
+    )
+    assert Served(process).fail(times=3) == ["", "", "deny"]
+    (logged,) = (data / "errors.log").read_text().splitlines()
+    assert cause in logged
+
+
+def test_any_text_stays_on_one_line(start):
+    agent, text = Served(start()), "Exit code 1\nerror: \r\u2028\x85 \ud800 \U0001f600"
+    results = [agent.bash("echo '\u2028é\n'", text) for _ in range(3)]
+    assert [result.action for result in results] == ["", "", "deny"] and "é" in results[2].context
+
+
+def test_the_config_is_read_again_for_each_event(server):
+    agent = Served(server)
+    assert agent.fail(times=3)[-1] == "deny"
+    configure(mode="warn")
+    assert agent.bash("make deploy", FAILURE).ran
+
+
+def random_session(seed, agent_named, path):
+    """Play three agents' calls in a seeded order, and return what became of each."""
+    chance, agents = random.Random(seed), [agent_named(name) for name in (None, "one", "two")]
+    moves = [
+        lambda agent: agent.fail(times=chance.randint(1, 7)),
+        lambda agent: [agent.bash("grep -r result .", LONG).action for _ in range(2)],
+        lambda agent: [agent.read(path).action for _ in range(2)],
+        lambda agent: [agent.bash("make", build_log(20000)).action],
+        lambda agent: [agent.edit(new=str(chance.random())).action],
+        lambda agent: [agent.edit(rejected="String to replace not found in file.").action for _ in range(3)],
+        lambda agent: [bool(agent.compact())],
+        lambda agent: [bool(agents[0].prompt())],
+    ]
+    return [action for _ in range(60) for action in chance.choice(moves)(chance.choice(agents))]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_verdicts_are_those_of_the_hook(server, project, seed):
+    (project / "a.txt").write_text(LONG)
+    hooked = random_session(seed, lambda name: Agent("hooked", name), project / "a.txt")
+    served = random_session(seed, lambda name: Served(server, session="served", agent=name), project / "a.txt")
+    assert served == hooked and {"deny", "replace"} <= set(hooked)
+
+
+def test_a_killed_server_never_leaves_a_history_that_would_block_a_fix(start):
+    agent = Served(start())
+    assert agent.fail(times=3)[-1] == "deny"
+    agent.edit()
+    agent.server.kill()
+    agent.server = start()
+    assert agent.fail(times=3) == ["", "", "deny"]
+
+
+def test_a_killed_server_forgets_no_call_of_a_budget(start):
+    configure(budget_calls=100)
+    agent = Served(start())
+    ran = [agent.bash(f"touch {number}").ran for number in range(55)]
+    agent.server.kill()
+    agent.server = start()
+    ran += [agent.bash(f"touch {number}").ran for number in range(55, 120)]
+    assert sum(ran) == 100
+
+
+@pytest.mark.logs_errors
+def test_lost_events_clear_the_history(server, data):
+    agent = Served(server)
+    agent.fail(times=2)
+    assert agent.send("EventsLost") == {}
+    assert agent.fail(times=3) == ["", "", "deny"] and "did not answer" in (data / "errors.log").read_text()
+
+
+def test_the_settings_hooks_stand_down_only_while_a_session_is_served(start):
+    process = start()
+    Served(process).prompt()
+    assert Agent().fail(times=3) == ["", "", ""]
+    assert Agent("another").fail(times=3)[-1] == "deny"
+    process.kill()
+    assert Agent().fail(times=3)[-1] == "deny"
+
+
+def test_a_session_that_was_left_is_given_up(server):
+    Served(server, session="before").send("SessionStart", source="startup")
+    Served(server, session="after").send("SessionStart", source="clear")
+    assert Agent("before").fail(times=3)[-1] == "deny" and Agent("after").fail(times=3)[-1] == ""
+
+
+def test_two_servers_can_have_one_session_open(start):
+    first, second = Served(start()), Served(start())
+    first.prompt()
+    assert second.fail(times=3)[-1] == "deny" and first.fail("make other", times=3)[-1] == "deny"
+
+
+def test_a_spill_is_put_where_claude_code_may_read_it_and_goes_when_deleted(server, home):
+    agent, log = Served(server), build_log(20000)
+    agent.base["transcript_path"] = str(home / "session.jsonl")
+    shown = agent.bash("make", log).shown
+    (copy,) = (home / "session" / "tool-results").iterdir()
+    (spill,) = report("spills")["spills"]
+    assert str(copy) in shown and copy.read_text() == Path(spill["path"]).read_text() == log
+    assert agent.bash(f"make -f '{copy}'", log + "more").action == ""
+    assert overloop.main(["spills", "delete", spill["id"]]) == 0 and not os.path.exists(copy)
+
+
+def test_without_a_transcript_a_spill_stays_in_the_data_folder(server, data):
+    assert str(data / "spill") in Served(server).bash("make", build_log(20000)).shown
