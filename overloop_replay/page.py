@@ -153,7 +153,7 @@ def advice(report: Report) -> str:
         claim = tag("h3", wording.advice_claim(one))
         parts.append(f"<article>{claim}{tag('p', wording.advice_price(one))}{step}</article>")
     if parts:
-        parts.append(tag("p", "The model cannot see what a change does to the quality of the work.", "soft"))
+        parts.append(tag("p", "This figure cannot show what a change does to the quality of the work.", "soft"))
     return section("What would cut it (modelled)", *parts or [tag("p", wording.no_advice(report))])
 
 

@@ -217,7 +217,10 @@ class Playback:
             self.too_deep += 1
             return
         self.calls += len(calls)
-        findings = [{**finding, "call": earlier_runs + finding["call"]} for finding in self.replay.findings[known:]]
+        findings = [
+            {**finding, "call": earlier_runs + finding["call"], "summary": overloop.conceal(finding["summary"])}
+            for finding in self.replay.findings[known:]
+        ]
         self.findings += findings
         self.finding_turns += [message.turn] * len(findings)
         self.outcomes.message(agent, message.turn, shown, findings)

@@ -287,7 +287,9 @@ def test_the_screen_fits_80_columns_and_text_stays_text(project, monkeypatch, en
 def test_secrets_in_titles_and_commands_are_masked(project):
     secret = "ghp_" + "a1B2" * 9
     session = Session().prompt(f"Push with {secret}").request(("Bash", {"command": f"login {secret}"}, "x" * 99))
-    path = session.request().save(project / "s.jsonl")
+    for _ in range(3):
+        session.request(("Bash", {"command": f"push {secret}"}, FAILURE))
+    path = session.save(project / "s.jsonl")
     shown = [cli("scan", path).out, json.dumps(report("scan", path, "--html", "r.html"))]
     for text in [*shown, (project / "r.html").read_text("utf-8")]:
-        assert "Push with" in text and "login" in text and secret[:12] not in text
+        assert "Push with" in text and "login" in text and "push" in text and secret[:12] not in text
