@@ -82,6 +82,15 @@ def lines_from_end(path: str) -> Iterator[bytes]:
         return
 
 
+def is_unattended(path: str) -> bool:
+    """Tell whether a session was started by `codex exec`."""
+    try:
+        with open(path, "rb") as file:
+            return b'"originator":"codex_exec"' in file.read(BLOCK_BYTES)
+    except (OSError, ValueError):
+        return False
+
+
 def finished_command(path: str, call_id: str) -> Json:
     """Return the record of a command that has ended. Codex writes none if it takes a failure for its sandbox's."""
     wanted = call_id.encode("utf-8", "replace")

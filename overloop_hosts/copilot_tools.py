@@ -39,6 +39,7 @@ NAMES = {
 EDIT_KEYS = {"path": "file_path", "old_str": "old_string", "new_str": "new_string", "file_text": "content"}
 # What a shell is called, and how long Copilot waits for it, make no difference to what the command does.
 SHELL_CAPTIONS = ("shellId", "initial_wait")
+STOPS_A_SHELL = ("stop_bash", "stop_powershell")
 # These only report to the person. The second is how autopilot is ended, which must work when a budget is spent.
 UNGUARDED = ("report_intent", "task_complete")
 # How the prompts begin that Copilot writes in the person's name.
@@ -83,10 +84,15 @@ def translated(name: str, given: object) -> tuple[str, Json]:
     return tool, arguments
 
 
+def shell_named(shell_id: str) -> str:
+    """Return the name of a shell as a background task."""
+    return f"shell {shell_id}"
+
+
 def shell_in(text: str) -> str:
-    """Return a name for the shell that a text mentions, which is no part of any other shell's name."""
+    """Return that name for the shell that a text mentions last, if it mentions one."""
     words = text.rpartition(SHELL_ID)[2].split() if SHELL_ID in text else []
-    return f"<shell {words[0].rstrip('>).,')}>" if words else ""
+    return shell_named(words[0].rstrip(">).,")) if words else ""
 
 
 class ShellText:
