@@ -256,6 +256,7 @@ class Call:
     stopped_task = ""  # The id of the background task that it ends.
     waits = False  # It sleeps, polls, or looks at a background task's output.
     is_gesture = False  # It clicks or types in a browser or on a desktop.
+    known_fingerprint = ""
 
     def __init__(self, tool: str, role: Role, arguments: Json, cwd: str) -> None:
         self.tool = tool
@@ -265,7 +266,8 @@ class Call:
 
     def fingerprint(self) -> str:
         """Return what is equal for two calls exactly when they are the same call."""
-        return digest(dumps([self.tool, self.cwd, self.input], sort=True))
+        self.known_fingerprint = self.known_fingerprint or digest(dumps([self.tool, self.cwd, self.input], sort=True))
+        return self.known_fingerprint
 
 
 class Highlight:
@@ -1041,7 +1043,8 @@ def error_lines(text: str) -> list[str]:
     lowered = end.lower()
     for mark in ERROR_MARKS:
         if mark in lowered:
-            return [line.strip() for line in end.splitlines() if mark in line.lower()][-2:]
+            lines = zip(end.splitlines(), lowered.splitlines())
+            return [line.strip() for line, lower in lines if mark in lower][-2:]
     return []
 
 
@@ -1131,10 +1134,15 @@ class Step(Record):
     def subject(self) -> str:
         """Name the call for the person."""
         if self.role != "shell":
-            return f"{one_line(self.tool, 60)} {self.label}"
+            label = self.label[len(self.cwd) + 1 :] if self.is_below_cwd() else self.label
+            return f"{one_line(self.tool, 60)} {label}"
         if self.label.startswith("cd ") and " && " in self.label:
             return self.label.partition(" && ")[2]
         return self.label
+
+    def is_below_cwd(self) -> bool:
+        """Tell whether the call's label is a path in its working folder."""
+        return len(self.cwd) > 1 and self.label.startswith((f"{self.cwd}/", f"{self.cwd}\\"))
 
     def trace(self) -> tuple[str, str]:
         """Return what is equal for two steps when the same call went the same way."""
@@ -1734,6 +1742,8 @@ def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, st
     last = steps[-1]
     if config.similarity == "off" or last.was_invited or (last.effect == "edit" and last.status == "ok"):
         return None
+    if last.status == "ok" and not any(step.result_print == last.result_print for step in steps[:-1]):
+        return None  # The usual case, and a quick one.
     span = similar_span(config, steps)
     if len({(step.status, step.path) for step in span}) != 1:
         return None
@@ -1755,7 +1765,8 @@ def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, st
 NO_NEWS = 9  # Model messages whose calls showed nothing new,
 NO_NEWS_WINDOW = 12  # among this many calls.
 REMEMBERED_LINES = 4000
-CLOCK_SHAPES = ("0s", "0 s", "0ms", "0 ms", "0:00")
+CLOCK_SHAPES = (b"0s", b"0 s", b"0ms", b"0 ms", b"0:00")
+DIGIT_BYTES_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)  # Much faster than on text that is not all ASCII.
 CLOCK_LINES = 20  # Masking is slow, and a run's summary is in its last lines.
 
 
@@ -1763,7 +1774,7 @@ class SeenLines(Record):
     """Checksums of the lines that an agent has lately been shown."""
 
     def __init__(self) -> None:
-        self.checksums: list[int] = []
+        self.checksums: dict[int, None] = {}  # A set that keeps its order.
 
     def add(self, text: str) -> bool:
         """Take in a result, and tell whether any line of it is new once its times and its number are left out."""
@@ -1772,14 +1783,22 @@ class SeenLines(Record):
         lines = text[: 100 * REMEMBERED_LINES].split("\n")
         if text.lstrip()[:1].isdigit():
             lines = list(map(without_number, lines))
-        for index in range(max(len(lines) - CLOCK_LINES, 0), len(lines)):
-            shape = lines[index].translate(DIGITS_AS_ZERO)
-            if len(shape) < 200 and any(clock in shape for clock in CLOCK_SHAPES):
-                lines[index] = mask(lines[index])
+        ending = lines[-CLOCK_LINES:]
+        if shows_a_clock("\n".join(ending)):
+            lines[-CLOCK_LINES:] = [mask(line) if len(line) < 200 and shows_a_clock(line) else line for line in ending]
         stripped = filter(None, map(bytes.strip, encode("\n".join(lines)).split(b"\n")))
         new = set(map(crc32, stripped)).difference(self.checksums)
-        self.checksums = [*self.checksums, *new][-REMEMBERED_LINES:]
+        self.checksums.update(dict.fromkeys(new))
+        if (excess := len(self.checksums) - REMEMBERED_LINES) > 0:
+            for oldest in list(self.checksums)[:excess]:
+                del self.checksums[oldest]
         return bool(new)
+
+
+def shows_a_clock(text: str) -> bool:
+    """Tell whether a text may hold a time or a duration."""
+    shape = text.encode("utf-8", "replace").translate(DIGIT_BYTES_AS_ZERO)
+    return any(map(shape.__contains__, CLOCK_SHAPES))
 
 
 def without_number(line: str) -> str:
@@ -2443,6 +2462,7 @@ def budget_spent(unit: str, limit: int) -> Finding:
 # ---- Runs and histories
 
 HISTORY_STEPS = 40
+LARGEST_MESSAGE = 200
 WARNING_GAP = 5  # Calls until a second warning about one loop. Each later gap is twice as long.
 TASK_LIFE = HOUR  # How long a background task is taken to run if nothing is heard of it.
 
@@ -2560,6 +2580,10 @@ class History(Record):
         self.ladder = Ladder()
         self.episode = None
         self.messages += 1
+
+    def may_be_looping(self) -> bool:
+        """Tell whether one of the last few calls has repeated an earlier one."""
+        return any(step.streak for step in self.steps[-4:])
 
     def shrink(self) -> None:
         """Give up what takes most room and matters least. Forgetting can make a guard miss a loop, but never block."""
@@ -2892,10 +2916,11 @@ class Engine:
         fingerprint = call.fingerprint()
         return next((step for step in self.history.steps if step.call_print == fingerprint and awaits(step)), None)
 
-    def drop_old_steps(self, message_size: int) -> None:
-        """Keep the history bounded."""
+    def drop_old_steps(self, message: int) -> None:
+        """Keep the history bounded, but keep the message at hand whole."""
         needed = max(self.config.loop_window, self.config.loop_threshold) + 10
-        del self.history.steps[: -max(HISTORY_STEPS, needed, message_size)]
+        at_hand = len([step for step in self.history.steps if step.message == message])
+        del self.history.steps[: -max(HISTORY_STEPS, needed, min(at_hand, LARGEST_MESSAGE))]
 
     def keep_answer(self, key: str) -> None:
         """Remember this event's answer, if it had one."""
@@ -2925,7 +2950,7 @@ class Engine:
         if step.status != "blocked":
             self.let_start(call, step)
         self.keep_answer(f"start {step.id}")
-        self.drop_old_steps(1)
+        self.drop_old_steps(step.message)
 
     def notice_unannounced_turn(self) -> None:
         """Take a new turn that no prompt began for the person's own command, which may follow a rewind."""
@@ -3037,7 +3062,7 @@ class Engine:
         if result.can_be_replaced and self.host.can_replace and not self.policy.is_off:
             self.replace_output(call, step, result)
         step.has_finished = True
-        self.drop_old_steps(1)
+        self.drop_old_steps(step.message)
 
     def settle(self, call: Call, step: Step, result: Result) -> None:
         """Record a call's result from the first event that has it, which is before any replacement."""
@@ -3143,7 +3168,7 @@ class Engine:
         self.pass_on_notes([result for _, result in calls])
         self.history.answers = {}
         self.keep_answer(f"message {steps[0].id}")
-        self.drop_old_steps(len(calls))
+        self.drop_old_steps(steps[-1].message)
 
     def delivered_step(self, call: Call, result: Result) -> Step:
         """Return the step of a call in a delivered message."""
@@ -3568,7 +3593,7 @@ EVENTS = {
     "PostToolUseFailure": "",
     "PostToolBatch": "",
     "UserPromptSubmit": "",
-    "UserPromptExpansion": "^overloop$",
+    "UserPromptExpansion": "overloop",
     "Stop": "",
     "SubagentStop": "",
     "SessionStart": "",
@@ -4737,7 +4762,10 @@ class Machine(World):
 # ---- Session state
 
 STATE_BYTES = 240 << 10
-SMALL_HISTORY = 2000  # Bytes. It holds the last two laps of a loop, so over a hundred agents can be watched at once.
+# Bytes below which a history is not shrunk. The first holds two calls, so over a hundred agents can be watched at once.
+SMALL_HISTORY = 1900
+SMALL_LOOPING_HISTORY = 8000
+ENTRY_BYTES = 35  # What a history's key and floor add to it.
 STATE_VERSION = 3  # Raise it when a field of a Record is renamed or changes its meaning.
 MARSHAL_VERSION = 4  # The newest that every supported Python reads, so hooks on different Pythons share their state.
 RECORDS = {kind.__name__: kind for kind in Record.__subclasses__()}
@@ -4822,14 +4850,14 @@ class State:
         self.owner = origin.process
         self.run = Run()
         self.history = History()
-        self.others: dict[str, bytes] = {}
+        self.others: dict[str, tuple[int, bytes]] = {}  # Each with the size below which it is not shrunk.
         if body := read_sealed(self.path("state"), faults):
             self.owner, run, self.others = marshal.loads(body)
             self.run = restored(run)
         elif meter := read_sealed(self.path("meter"), 0):
             self.run.meter = unpack(meter)
         if self.key in self.others:
-            self.history = unpack(self.others.pop(self.key))
+            self.history = unpack(self.others.pop(self.key)[1])
 
     def own_path(self) -> str:
         """Return the state file of this process, which exists only if another had the session first."""
@@ -4853,19 +4881,22 @@ class State:
             self.run.meter.calls += missed
             remove(session_file(self.origin.session, "missed"))
 
-    def packed_histories(self, room: int) -> dict[str, bytes]:
+    def packed_histories(self, room: int) -> dict[str, tuple[int, bytes]]:
         """Return all histories in so many bytes. Large and idle ones shrink first, and only then is any dropped."""
-        packed = {**self.others, self.key: pack(self.history)}
-        while len(packed) > 0 and sum(len(key) + len(body) + 10 for key, body in packed.items()) > room:
+        floor = SMALL_LOOPING_HISTORY if self.history.may_be_looping() else SMALL_HISTORY
+        packed = {**self.others, self.key: (floor, pack(self.history))}
+        while packed and sum(len(body) + ENTRY_BYTES for _, body in packed.values()) > room:
             idleness = {key: len(packed) - place for place, key in enumerate(packed)}
-            large = [key for key, body in packed.items() if len(body) > SMALL_HISTORY]
-            key = max(large, key=lambda key: len(packed[key]) * idleness[key], default=next(iter(packed)))
-            history = unpack(packed[key])
+            excess = {key: (len(body) - floor) * idleness[key] for key, (floor, body) in packed.items()}
+            key = max(excess, key=lambda key: excess[key])
+            floor, body = packed[key]
+            if excess[key] <= 0:
+                del packed[next(iter(packed))]
+                continue
+            history = unpack(body)
             history.shrink()
-            if large and len(smaller := pack(history)) < len(packed[key]):
-                packed[key] = smaller
-            else:
-                del packed[key]
+            smaller = pack(history)
+            packed[key] = (floor if len(smaller) < len(body) else len(smaller), smaller)
         return packed
 
     def save(self, has_budget: bool) -> None:
@@ -5373,13 +5404,18 @@ def report_to_job(decision: Decision, rows: list[Json], origin: Origin) -> None:
     tell_job(row)
 
 
-def in_session(world: Machine, work: Callable[[Engine], Decision], is_starting: bool = False) -> Decision:
+def in_session(
+    world: Machine,
+    work: Callable[[Engine], Decision],
+    is_starting: bool = False,
+    load: Callable[[Origin, int], State] = State,
+) -> Decision:
     """Do some judging under the session's lock, and store all that follows from it before anyone is answered."""
     config = world.config
     origin = world.origin
     faults = count_faults(origin.session)
     with lock(session_file(origin.session, f"{faults}.lock")):
-        state = State(origin, faults)
+        state = load(origin, faults)
         if is_starting:
             state.part_from_owner()
         if config.budget_calls:
@@ -5412,8 +5448,8 @@ def answer_instruction(instruction: Instruction, config: Config, origin: Origin)
     return decision
 
 
-def handle(payload: Json, host: Host) -> Decision:
-    """Take one payload through the guards."""
+def handle(payload: Json, host: Host, load: Callable[[Origin, int], State] = State) -> Decision:
+    """Take one payload through the guards. `load` lets a process that stays alive keep the state in memory."""
     origin = host.origin(payload)
     if host.is_settings_hook and is_locked(session_file(origin.session, "served")):
         return Decision()  # The plugin judges this session.
@@ -5438,7 +5474,7 @@ def handle(payload: Json, host: Host) -> Decision:
             engine.policy.tell_person_once(f"overloop: {one_line(problems[0], 400)}.")
         return engine.judge(events)
 
-    decision = in_session(world, judge, is_starting)
+    decision = in_session(world, judge, is_starting, load)
     if is_starting or isinstance(events[0], Prompt):
         sweep(config)
     return decision
@@ -5789,9 +5825,9 @@ def spill_rule() -> str:
     return f"Read({escaped}/**)"
 
 
-def containers(set_length: bool) -> list[tuple[str, Any]]:
+def containers(events: Iterable[str], set_length: bool) -> list[tuple[str, Any]]:
     """List the keys that `install` creates where they are missing, parents first."""
-    hooks: list[tuple[str, Any]] = [("hooks", {}), *((f"hooks.{event}", []) for event in EVENTS)]
+    hooks: list[tuple[str, Any]] = [("hooks", {}), *((f"hooks.{event}", []) for event in events)]
     env: list[tuple[str, Any]] = [("env", {}), (f"env.{OUTPUT_VARIABLE}", OUTPUT_LENGTH)] if set_length else []
     return [*hooks, *env, ("permissions", {}), ("permissions.allow", [])]
 
@@ -5807,7 +5843,7 @@ def presumed_receipt(settings: Json, path: str) -> list[str]:
     backups = map(readable_settings, backups_of(path))
     original = next((backup for backup in backups if not own_entries(backup, ClaudeCode())), None)
     added = ["file"] if original is None else []
-    for name, _ in containers(set_length=True):
+    for name, _ in containers(EVENTS, set_length=True):
         holder, key = holder_of(original or {}, name)
         if key not in holder:
             added.append(name)
@@ -5843,7 +5879,7 @@ def add_extras(settings: Json, registration: Registration, set_length: bool) -> 
         added.append("file")
     foreign_rules = [name for name in added if name.startswith("Read(") and name != spill_rule()]
     remove_rules(settings, foreign_rules)
-    for name, value in containers(set_length):
+    for name, value in containers([event for event, _, _ in registration.entries], set_length):
         holder, key = holder_of(settings, name)
         if key not in holder:
             holder[key] = value
@@ -5961,7 +5997,7 @@ def stable_python() -> str:
     """Return an interpreter by the path that should last longest: outside any environment, with no version in it."""
     if "WindowsApps" in sys.base_prefix:  # The Store's Python cannot be run from its own folder.
         return str(getattr(sys, "_base_executable", sys.executable))
-    if os.path.isdir(os.path.join(sys.base_prefix, "conda-meta")):
+    if os.name != "nt" and os.path.isdir(os.path.join(sys.base_prefix, "conda-meta")):
         if outside := next(filter(is_lasting_python, USUAL_PYTHONS), ""):
             return outside
     base = os.path.join(sys.base_prefix, "python.exe" if os.name == "nt" else "bin/python3")
@@ -6145,7 +6181,7 @@ def installs_for(projects: Sequence[str]) -> list[Install]:
 # ---- Checks
 
 OLDEST_CLAUDE = (2, 1, 139)  # The first with `args`. Some older ones ignore a whole file that names a new event.
-OLDEST_FOR_PLUGIN = (2, 1, 287)
+OLDEST_FOR_PLUGIN = (2, 1, 337)  # The first whose plugins can hold a process open.
 OFF_VARIABLES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
 
 
@@ -6302,6 +6338,15 @@ def merge(settings: Json, registration: Registration, host: Host, config: Config
     put_entries(settings, registration.entries, host)
 
 
+def registration_for(host: Host, python: str, project: str | None) -> Registration:
+    """Return what to register. If /overloop is a command of the user's own, the hook must not answer it."""
+    registration = host.registration(python, home("lib"), project)
+    command = slash_command_path(registration.path)
+    if os.path.lexists(command) and not is_own_slash_command(command):
+        registration.entries = [entry for entry in registration.entries if entry[0] != "UserPromptExpansion"]
+    return registration
+
+
 def write_scripts(registration: Registration, python: str) -> None:
     """Write the scripts that a registration's entries run, and bring those of other agents up to date."""
     scripts = dict(registration.files)
@@ -6352,7 +6397,7 @@ def install(args: Namespace, config: Config) -> int:
     if checks and checks[0].state == "fault":
         raise OverloopError(f"{checks[0].detail}. Nothing was changed; {checks[0].fix}.")
     python = stable_python()
-    registration = host.registration(python, home("lib"), args.project)
+    registration = registration_for(host, python, args.project)
     path = registration.path
     events = [event for event, _, _ in registration.entries]
     old, text = read_settings(path, events)
@@ -6518,7 +6563,7 @@ def check_install(install: Install, config: Config, thorough: bool) -> Iterator[
         python = registered_python(install, settings)
     else:
         python = stable_python() if thorough else sys.executable
-    registration = install.host.registration(python, home("lib"), install.project)
+    registration = registration_for(install.host, python, install.project)
     fix = f"run `{own_command()} install{install.flags()}`"
     program = check_program(install, registration, python, fix, thorough)
     if os.path.isfile(python):
@@ -6744,7 +6789,7 @@ def print_stats(report: Json, last_row: str) -> None:
         f"The agent asked again after {sums['asked_again']:,} of {counted(sums['reads_blocked'], 'skipped read')}.",
         f"It overruled a block and was right {times(sums['overruled'])}.",
         f"overloop's own notices cost about {counted(sums['notice_chars'] // CHARS_PER_TOKEN, 'token')}.",
-        f"~tokens is an estimate of what was kept out of the context, at {CHARS_PER_TOKEN} characters each.",
+        f"~tokens estimates what was kept out of the context, at {CHARS_PER_TOKEN} characters each.",
     )
 
 
@@ -7147,7 +7192,7 @@ def add_replay_commands(commands: Any) -> None:
         "names", nargs="*", metavar="PATH", help="files, folders or session ids (default: your history)"
     )
     parser.add_argument("--html", metavar="FILE", help="also write a report page with charts")
-    parser.add_argument("--top", type=int, default=10, metavar="N", help="how many sessions to list (default: 10)")
+    parser.add_argument("--top", type=int, default=5, metavar="N", help="sessions and outputs to list (default: 5)")
     parser = add_command(commands, "plot", companion("overloop_replay.plot", "plot"), "draw a session's progress")
     parser.add_argument("transcript", metavar="TRANSCRIPT", help="a file, or a session's id")
     parser.add_argument("-o", "--output", required=True, metavar="FILE.svg")

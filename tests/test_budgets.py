@@ -4,7 +4,9 @@ import json
 import time
 
 import pytest
-from support import Agent, cli, configure, report, totals
+from support import Agent, cli, configure, hook_here, report, totals
+
+import overloop
 
 
 def work(agent, count):
@@ -90,3 +92,39 @@ def test_a_long_runs_incident_replays(agent):
     configure()
     (case,) = report("eval", report("incidents")["incidents"][0]["path"])["cases"]
     assert case["findings"][-1]["action"] == "halt" and case["result"] == "pass"
+
+
+def test_a_sibling_counts_though_a_hook_is_registered_twice():
+    configure(budget_calls=3)
+    assert work(Agent(copies=2), 4) == ["", "", "warn", "halt"]
+
+
+@pytest.mark.logs_errors
+@pytest.mark.parametrize("fault", ["unreadable event", "lock timeout", "corrupt state", "no ledger"])
+def test_a_budget_survives(agent, data, monkeypatch, fault):
+    configure(budget_calls=6)
+    monkeypatch.setattr(overloop, "LOCK_WAIT", 0.05)
+    work(agent, 4)
+    if fault == "unreadable event":
+        hook_here(b'{"session_id": "session", "hook_event_name": "PreToolUse", "tool_input": ' + b"[" * 300)
+    elif fault == "lock timeout":
+        with overloop.lock(str(next(data.glob("state/*.lock")))):
+            work(agent, 1)
+    elif fault == "corrupt state":
+        next(data.glob("state/*.state")).write_bytes(b"garbage")
+        work(agent, 1)
+    else:
+        (data / "ledger.jsonl").mkdir()
+        assert work(agent, 1) == [""]
+    assert [agent.bash(f"touch {name}").ran for name in "ab"] == [True, fault == "no ledger"]
+    assert not agent.bash("touch c").ran
+
+
+@pytest.mark.logs_errors
+def test_so_do_its_tokens(agent, transcript):
+    agent.prompt()
+    transcript("first", 600)
+    work(agent, 1)
+    hook_here(b'{"session_id": "session", ')
+    transcript("second", 400)
+    assert work(agent, 1) == ["halt"]

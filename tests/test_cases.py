@@ -84,3 +84,12 @@ def test_no_cases_is_no_pass(project):
 def test_cases_as_people_save_them(project, form):
     (project / "case.json").write_bytes(saved_as(LOOP.read_text().replace('"repeat": 5', '"repeat": "5"'))[form])
     assert report("eval", "case.json")["cases"][0]["findings"] == report("eval", LOOP)["cases"][0]["findings"]
+
+
+@pytest.mark.parametrize(("command", "codes"), [("make", [0, 1]), ("git log", [1, 0])])
+def test_a_case_can_expect_a_trim_or_forbid_one(project, command, codes):
+    steps = [{"tool": "Bash", "input": {"command": command}, "result": "start\n…\nend", "size": 20000}]
+    expectations = [{"catch": {"replace": 1}, "rule": "size"}, {"guard": "trim", "at_most": "none"}]
+    assert [
+        cli("eval", write_case(project / "c.json", steps=steps, expect=expect)).code for expect in expectations
+    ] == codes

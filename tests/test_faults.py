@@ -328,3 +328,20 @@ def test_without_the_c_modules():
     script = "import sys; sys.modules['_json'] = None; import support; print(support.Agent().fail(times=3))"
     done = run(sys.executable, "-c", script, env={**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"})
     assert done.stdout.strip() == b"['', '', 'deny']", done.stderr
+
+
+@pytest.mark.logs_errors
+def test_a_hook_that_lost_its_lock_writes_nothing_back(agent, monkeypatch):
+    """It stalls while it holds a history of two failures. Meanwhile others give up on it, and the fix is made."""
+    monkeypatch.setattr(overloop, "LOCK_WAIT", 0.05)
+    agent.fail(times=2)
+    judge = overloop.Engine.judge
+
+    def stall(engine, events):
+        monkeypatch.setattr(overloop.Engine, "judge", judge)
+        agent.edit(), agent.fail("make other", times=2)
+        return judge(engine, events)
+
+    monkeypatch.setattr(overloop.Engine, "judge", stall)
+    assert agent.send("PreToolUse", tool_name="Glob", tool_input={}, tool_use_id="slow") == {}
+    assert agent.fail("make other") == ["deny"] and agent.fail() == [""]

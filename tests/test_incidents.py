@@ -117,6 +117,14 @@ KEY = "Zq8" + "xW3v" * 6
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END",
         "x-api-key: {}",
         "password: {}",
+        "redis-cli -u redis://:{}@cache",
+        "git clone https://{}@example.com/a",
+        "curl 'https://x/maps?key={}&a=1'",
+        '{{"secretKey": "{}"}}',
+        "AccountName=a;AccountKey={};",
+        "docker login -u me -p {} registry",
+        "sshpass -p {} ssh host",
+        "aws configure set aws_secret_access_key {}",
     ],
 )
 def test_obvious_secrets_are_masked_everywhere(agent, text):
@@ -184,3 +192,60 @@ def test_the_webhook_recipe(agent):
         server.timeout = 60
         server.handle_request()
     assert [document["id"] for document in received] == [incidents()[0]["id"]]
+
+
+@pytest.mark.parametrize("form", ["psql postgres://app:{}@db/x", "--password {}", "Bearer {}"])
+def test_secrets_are_masked_before_any_text_is_cut(data, form):
+    secret = form.format(KEY)
+    for shift in range(0, 48, 4):
+        agent = Agent(f"session{shift}")
+        command = f"make {'a' * (80 + shift)} {secret} {'b' * 100} {secret} {'c' * 300} {secret} {'d' * (40 + shift)}"
+        text = f"{'e' * (100 + shift)} {secret}\n{LONG * 20}error: {'f' * (90 + shift)} {secret}\n"
+        text += f"{secret} {'g' * (260 + shift)}"
+        agent.bash(command, text)
+        assert [agent.bash(command, f"Exit code 1\n{text}").action for _ in range(3)][2] == "deny"
+    kept = b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file() and path.parent.name != "spill")
+    assert len(report("spills")["spills"]) == 12 and KEY[:5].encode() not in kept and b"xW3vxW3v" not in kept
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["cd /src/sk-learn-experiments && make", "KeyError: 'name'", "ssh git@host", "https://me@host", "3 passed: ok"],
+)
+def test_what_is_no_secret_stays(text):
+    assert overloop.conceal(text) == text
+
+
+def test_a_projects_name_is_never_masked(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", os.path.abspath("/src/sk-Learn-Experiments-Of-Mine"))
+    agent.fail(times=3)
+    assert len(report("incidents", "--project", "/src/sk-Learn-Experiments-Of-Mine")["incidents"]) == 1
+
+
+def test_a_clock_that_jumps_back_and_a_file_that_is_touched(agent, clock):
+    for _ in range(3):
+        agent.fail()
+        clock[0] -= 5
+    (incident,) = incidents()
+    os.utime(incident["path"], (1e9, clock[0] + 9999))
+    assert incidents()[0]["time"] == int(clock[0] + 5) and cli("incidents", "show", incident["id"]).code == 0
+    assert [step["time"] for step in json.loads(Path(incident["path"]).read_bytes())["steps"]] == [0, 0, 0]
+
+
+def test_an_incident_counts_every_block(agent):
+    assert [(agent.fail(), [incident["blocks"] for incident in incidents()])[1] for _ in range(6)][2:] == [
+        [1],
+        [2],
+        [3],
+        [4],
+    ]
+
+
+@pytest.mark.parametrize(("mode", "missing"), [("warn", "no block"), ("deny", "")])
+def test_an_exported_case_expects_the_block_and_the_halt(agent, mode, missing):
+    agent.fail(times=6)
+    assert report("incidents", "export", incidents()[0]["id"])["expect"]["catch"] == {"warn": 3, "block": 3, "halt": 6}
+    cli("incidents", "export", incidents()[0]["id"], "-o", "case.json")
+    configure(mode=mode)
+    result = cli("eval", "case.json")
+    assert result.code == (1 if missing else 0) and missing in result.out

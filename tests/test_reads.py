@@ -1,5 +1,6 @@
 """The redundant-read guard."""
 
+import json
 import os
 import time
 
@@ -134,3 +135,58 @@ def test_switched_off(agent, file, monkeypatch, variable):
 def test_modes(agent, file, mode, action):
     configure(mode=mode)
     assert [agent.read(file).action for _ in range(2)] == ["", action]
+
+
+@pytest.mark.parametrize(
+    ("reads", "action"),
+    [
+        ([(1, 150), (151, 150)], "deny"),
+        ([(1, 150), (152, 149)], ""),
+        ([(1, 299)], ""),
+        ([(2, 299)], ""),
+    ],
+    ids=["all seen", "one unseen in the middle", "the last unseen", "the first unseen"],
+)
+def test_one_unseen_line_lets_a_read_through(agent, file, reads, action):
+    for offset, limit in reads:
+        agent.read(file, offset=offset, limit=limit)
+    assert agent.read(file, offset=1, limit=300).action == action
+
+
+def test_a_background_tasks_output_is_never_blocked(agent, project):
+    (project / "tasks").mkdir()
+    (project / "tasks" / "b1.output").write_text(BIG)
+    assert [agent.read(project / "tasks" / "b1.output").action for _ in range(6)] == [""] * 6
+
+
+def test_stderr_is_part_of_a_result(agent):
+    assert [agent.bash("git diff", LONG, stderr=f"warning {n}").action for n in range(4)] == [""] * 4
+
+
+@pytest.mark.parametrize(
+    ("between", "context", "action"),
+    [(4, None, "deny"), (5, None, ""), (5, 160000, "deny"), (5, 180000, ""), (4, 900000, "deny")],
+)
+def test_a_read_is_blocked_only_when_that_pays(agent, file, project, between, context, action):
+    """The file is about 4,300 tokens, a fortieth of 172,000."""
+    agent.base["transcript_path"] = str(project / "session.jsonl")
+    if context:
+        row = {"type": "assistant", "message": {"usage": {"cache_read_input_tokens": context}}}
+        (project / "session.jsonl").write_text(json.dumps(row) + "\n")
+    agent.read(file)
+    for number in range(between):
+        agent.bash(f"ls {number}", f"file{number}")
+    assert agent.read(file).action == action
+
+
+@pytest.mark.parametrize(
+    ("version", "action"), [("2-1-139", ""), ("2-1-316", ""), ("2-1-317", "deny"), ("3-0-0", "deny")]
+)
+def test_a_version_that_answers_a_re_read_itself_is_left_to_it(agent, file, monkeypatch, version, action):
+    monkeypatch.setenv("AI_AGENT", f"claude-code_{version}_harness")
+    assert [agent.read(file).action for _ in range(2)] == ["", action]
+
+
+def test_so_is_one_that_has_been_seen_to(agent, file):
+    agent.call("Read", {"file_path": "other"}, "File unchanged", {"type": "file_unchanged"})
+    assert [agent.read(file).action for _ in range(2)] == ["", ""]

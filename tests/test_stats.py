@@ -119,3 +119,24 @@ def test_prometheus_rule(project, runs, looped, share):
     for command in (["check", "rules", "overloop.rules.yml"], ["test", "rules", "test.yml"]):
         done = run("promtool", *command)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_very_many_projects_fold_to_a_bounded_ledger_with_no_count_lost(data, monkeypatch):
+    monkeypatch.setattr(overloop, "LEDGER_PROJECTS", 20)
+    monkeypatch.setattr(overloop, "LEDGER_SESSIONS", 20)
+    monkeypatch.setattr(overloop, "LEDGER_ROWS", 30)
+    now = int(time.time())
+    rows = [{"time": now - n * 9000, "project": f"/p{n}", "session": f"s{n}", "halts": 1} for n in range(5000)]
+    assert overloop.record(rows[::-1])
+    overloop.fold_ledger(now)
+    assert totals()["halts"] == 5000 and totals("--project", "/p3")["halts"] == 1
+    assert len((data / "ledger.jsonl").read_bytes().splitlines()) < 40
+    assert report("stats")["projects"][""]["halts"] == 4980
+
+
+def test_what_is_recorded_during_a_fold_is_kept(monkeypatch):
+    record(halts=1), record(halts=1)
+    folded = overloop.folded
+    monkeypatch.setattr(overloop, "folded", lambda rows, now: (record(halts=5), folded(rows, now))[1])
+    overloop.fold_ledger(time.time())
+    assert totals()["halts"] == 7

@@ -217,3 +217,10 @@ def test_list_show_delete(agent):
     assert report("spills", "delete", "--json", newest)["deleted"] == [newest]
     assert "none of the spills" in cli("spills", "show", newest).err and "needs an id" in cli("spills", "show").err
     assert len(report("spills", "prune", "--all")["deleted"]) == 2 and spills() == []
+
+
+def test_deleting_several_goes_on_when_one_is_gone(agent):
+    agent.bash("make a", LONG * 20), agent.bash("make b", LONG * 20)
+    first, second = (spill["id"] for spill in spills())
+    cli("spills", "delete", first)
+    assert report("spills", "delete", first, second) == {"version": 1, "deleted": [second], "missing": [first]}

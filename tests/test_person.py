@@ -1,0 +1,214 @@
+"""What the person is shown, and how they steer: /overloop, `why`, `pause` and the status line."""
+
+import json
+import sys
+
+import pytest
+from support import FAILURE, LONG, ROOT, Agent, cli, configure, install, report, run, totals
+
+BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
+
+
+def third(agent, tool="Bash", **tool_input):
+    return [agent.call(tool, tool_input, FAILURE, failed=True) for _ in range(3)][2]
+
+
+@pytest.mark.parametrize("command", ["make", "make " + "long " * 99 + "end"])
+def test_a_blocks_reason_fits_the_screen_and_the_advice_goes_to_the_model(agent, command):
+    blocked = third(agent, command=command)
+    assert len(blocked.shown) <= 200 and blocked.reason.endswith("See /overloop why or /overloop pause.")
+    assert "tell the user" in blocked.context and "tell the user" not in blocked.reason and not blocked.person
+
+
+def test_so_does_that_of_a_tool_with_a_long_name(agent):
+    results = [agent.call("mcp__plugin_browser_tools__take_shot", {"a": LONG}, "No", failed=True) for _ in range(6)]
+    assert results[5].action == "deny" and len(results[5].shown) <= 200
+
+
+def test_a_halt_is_said_once_and_says_how_to_go_on(agent):
+    halted = [agent.bash("make deploy", FAILURE) for _ in range(6)][5]
+    assert "Send a prompt to go on" in halted.stop_reason and "`make deploy`" in halted.stop_reason
+    assert not halted.person and "make deploy" not in halted.reason and "tell the user" not in halted.stop_reason
+
+
+def test_a_halt_is_repeated_for_a_version_that_drops_it_but_only_for_its_own_message(agent):
+    agent.fail(times=5)
+    started = agent.start_bash("make deploy", FAILURE)
+    assert agent.finish(started)[0].replies[-1]["continue"] is False and totals()["halts"] == 1
+    assert agent.bash("ls", "a").action == ""
+
+
+def test_unattended_a_halt_is_a_system_message_too(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "sdk-cli")
+    assert [agent.bash("make", FAILURE) for _ in range(6)][5].person.count("the turn was ended") == 1
+
+
+def test_ask_addresses_the_person(agent):
+    configure(mode="ask")
+    assert third(agent, command="make").reason == "overloop: `make` has failed the same way 2 times. Run it once more?"
+
+
+def test_the_turns_line(agent, project):
+    (project / "a").write_text(BIG)
+    agent.prompt(), agent.bash("ls", "a")
+    assert agent.stop() == ""
+    agent.prompt(), agent.fail(times=4), agent.read(project / "a"), agent.read(project / "a")
+    Agent(agent="helper").bash("make", LONG * 20)
+    line = "overloop: blocked 2 looping calls, skipped 1 repeated read, trimmed 1 long output. /overloop why explains."
+    assert Agent(agent="helper").send("SubagentStop", agent_type="general") == {}
+    assert [agent.stop(), agent.stop()] == [line, ""]
+
+
+def test_a_budgets_warning_is_in_it_and_summary_turns_it_off(agent):
+    configure(budget_calls=5)
+    agent.fail("make a"), agent.fail("make b"), agent.bash("ls"), agent.bash("pwd")
+    assert "gave 1 other warning" in agent.stop()
+    configure(summary=False)
+    agent.prompt(), agent.fail(times=3)
+    assert agent.stop() == ""
+
+
+def test_a_subagents_line_waits_for_the_main_agent_where_the_screen_would_hide_it(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "cli")
+    helpers = [Agent(agent=f"sub{n}") for n in range(10)]
+    assert not any(helper.call("Agent", {"prompt": "Do it."}, "Done").person for helper in helpers)
+    assert "handed to 10 subagents" in agent.stop() and agent.stop() == ""
+
+
+@pytest.fixture
+def end_turn_at(agent, project):
+    agent.base["transcript_path"] = str(path := project / "session.jsonl")
+
+    def end(tokens, model="claude-opus-5-6"):
+        usage = {"input_tokens": 10, "cache_read_input_tokens": tokens - 10, "output_tokens": 500}
+        rows = [{"type": "assistant", "message": {"model": model, "usage": usage}}, {"type": "user", "x": "y" * 200000}]
+        with open(path, "a") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+        reply = agent.send("Stop")
+        assert reply.keys() <= {"systemMessage"}
+        return reply.get("systemMessage", "")
+
+    return end
+
+
+def test_the_context_line_comes_at_each_doubling(end_turn_at):
+    sizes = [199999, 250000, 399999, 400000, 30000, 200000]
+    lines = list(map(end_turn_at, sizes))
+    assert list(map(bool, lines)) == [False, True, False, True, False, True]
+    assert "250,000 tokens, so each step costs $0.05" in lines[1] and "/compact" in lines[1] and "/clear" in lines[1]
+
+
+def test_the_context_line_prices_no_unknown_model_and_can_be_turned_off(end_turn_at):
+    assert "$" not in (line := end_turn_at(200000, "other")) and line
+    configure(prices={"other": {"input": 10, "output": 1}})
+    assert "$0.40" in end_turn_at(400000, "other")
+    configure(context_notice_tokens=0)
+    assert end_turn_at(900000) == ""
+
+
+def test_slash_overloop_shows_this_session_and_starts_no_run(agent):
+    configure(budget_calls=100)
+    agent.prompt(), agent.fail(times=6), Agent("other").fail(times=3)
+    answer = agent.slash()
+    assert "in deny mode" in answer and "Loops: 1 (4 blocks" in answer and "Calls in this run: 6 of 100" in answer
+    assert totals("--session", "session")["runs"] == 1 and max(map(len, answer.splitlines())) <= 72
+    assert "'wyh' is not known" in agent.slash("wyh") and "not a length of time" in agent.slash("pause soon")
+    assert agent.send("UserPromptExpansion", command_name="other", command_args="") == {}
+
+
+def blocked_read(agent, project):
+    (project / "a").write_text(BIG)
+    agent.read(project / "a"), agent.read(project / "a")
+
+
+FINDINGS = {
+    "repeat": lambda agent, _: agent.fail(times=3),
+    "read": blocked_read,
+    "size": lambda agent, _: agent.bash("make", LONG * 20),
+    "result": lambda agent, _: [agent.bash("git diff", LONG) for _ in range(2)],
+    "fetch": lambda agent, _: [agent.call("WebFetch", {"url": "https://example.com"}, LONG) for _ in range(2)],
+}
+
+
+@pytest.mark.parametrize("rule", FINDINGS)
+def test_why_explains_any_guard_and_its_export_replays(agent, project, rule):
+    assert "has not blocked" in agent.slash("why") and report("why")["finding"] is None
+    FINDINGS[rule](agent, project)
+    answer = agent.slash("why")
+    assert f"`{rule}`" in answer and f"`{rule}`" in cli("why").out and report("why")["finding"]["rule"] == rule
+    assert "has not blocked" in Agent("other").slash("why")
+    arguments = answer.splitlines()[-1].partition(" incidents ")[2].split()
+    assert cli("incidents", *arguments).code == 0 and cli("eval", "wrong.json").code == 1
+    assert cli("incidents", *arguments[:2], "-o", "right.json").code == cli("eval", "right.json").code == 0
+    assert len(report("incidents")["incidents"]) == (1 if rule == "repeat" else 0)
+
+
+def test_a_pause_in_the_session_covers_it_alone_and_expires(agent, clock):
+    assert "paused in this session" in agent.slash("pause 2h") and "is paused until" in agent.slash()
+    assert agent.fail(times=8) == [""] * 8 and agent.bash("make", LONG * 20).action == "" and agent.stop() == ""
+    assert Agent("other").fail(times=3)[2] == "deny"
+    assert "paused until" in cli("stats", "--line", "--session", "session").out
+    assert "paused" not in cli("stats", "--line", "--session", "other").out
+    clock[0] += 7201
+    agent.prompt()
+    assert agent.fail(times=3)[2] == "deny"
+
+
+@pytest.mark.parametrize("resume", [lambda agent: cli("resume"), lambda agent: agent.slash("resume")])
+def test_a_pause_in_the_shell_covers_all_and_the_history_goes_on(agent, resume):
+    install(), agent.fail(times=2)
+    assert "every session" in cli("pause").out and agent.fail() == [""] and "paused until" in cli("doctor").out
+    health = report("stats")["health"]
+    assert not health["ok"] and "paused" in health["problems"][0] and health["paused_until"]
+    resume(agent)
+    assert agent.fail() == ["deny"] and report("stats")["health"]["ok"]
+    assert "was not paused" in cli("resume").out
+
+
+@pytest.mark.parametrize("span", ["soon", "0m", "31d", "5", ""])
+def test_a_bad_pause_is_refused(span, data):
+    assert cli("pause", "--for", span).code == 2 and not (data / "pause.json").exists()
+
+
+def test_a_job_ignores_a_pause(agent, monkeypatch, project):
+    cli("pause")
+    monkeypatch.setenv("OVERLOOP_JOB", str(project / "job"))
+    assert agent.fail(times=6)[5] == "halt"
+    assert json.loads((project / "job").read_text().splitlines()[-1])["guard"] == "loop"
+
+
+def test_mode_off(agent):
+    configure(mode="off", budget_calls=2)
+    assert agent.fail(times=9) == [""] * 9 and agent.bash("make", LONG * 20).action == ""
+    assert "is off" in agent.slash() and cli("stats", "--line").out.startswith("overloop: off, ")
+
+
+@pytest.mark.parametrize("command", ["make flaky", "cd app && make flaky -j2"])
+def test_excluded_commands(agent, command):
+    configure(loop_exclude_commands=["make flaky*"])
+    assert agent.fail(command, times=12) == [""] * 12 and agent.fail(times=3)[2] == "deny"
+
+
+def test_a_loop_counts_once_and_is_never_a_loss(agent):
+    agent.fail(times=6), agent.prompt(), agent.fail("make again", times=3)
+    assert (totals()["loops"], totals()["loops_blocked"]) == (2, 5) and totals()["chars_saved"] < 0
+    assert cli("stats", "--line").out.startswith("overloop: 2 loops,") and "~-" not in cli("stats", "--line").out
+    assert f"notices cost about {totals()['notice_chars'] // 4} tokens" in cli("stats").out
+
+
+def test_the_status_line_is_for_the_session_that_runs_it(agent, monkeypatch):
+    agent.fail(times=3), Agent("other").fail(times=3)
+    line = [sys.executable, ROOT / "overloop.py", "stats", "--line"]
+    assert b"2 loops" in run(*line).stdout
+    monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "other")
+    assert b"1 loop," in run(*line).stdout
+    if sys.platform != "win32":
+        assert b"0 loops" in run(*line, stdin=b'{"session_id": "third"}').stdout
+
+
+def test_everything_fits_80_columns(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", "/a/very" + "/long" * 30)
+    agent.fail("make " + "long " * 40, times=6), agent.bash("make " + "wide " * 40, LONG * 20), install()
+    monkeypatch.setenv("COLUMNS", "80")
+    for command in (["stats"], ["spills"], ["incidents"], ["why"], ["alert"], ["pause"], ["uninstall"], ["install"]):
+        assert max(map(len, cli(*command).out.splitlines())) <= 80, command

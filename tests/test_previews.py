@@ -1,0 +1,151 @@
+"""Which long outputs are trimmed, and what a preview of a log keeps."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from support import LONG, Agent, build_log, configure, posix_only, report, totals
+
+TEXT = LONG * 20
+
+
+def filler(count, line="compiling unit {} of the project"):
+    return [line.format(n) for n in range(count)]
+
+
+def preview_of(agent, *middle):
+    result = agent.bash("make", "\n".join([*filler(300), *middle, *filler(300)]))
+    assert result.action == "replace" and len(result.shown) <= 4000
+    return result.shown
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("git log --oneline", "git status", "grep -rn test src", "find . -name '*test*'", "gh pr view --comments"),
+        *("curl https://example.com/build", "python report.py", "python test_data.py", "sudo tail -400 build.log"),
+        *("make && git diff", "make; cat out.txt", "pytest --collect-only", "make help", "npm ls", "npm run report"),
+        *("make | tail -300", "pytest | grep FAILED", "docker logs test", "kubectl logs build", "git show test"),
+        *("./show.sh", "cd src", "echo test"),
+    ],
+)
+def test_what_may_be_the_answer_is_left_whole(agent, command):
+    assert agent.bash(command, TEXT).shown == TEXT
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("make -j4", "cd app && npm ci 2>&1", "npm run build:prod", "yarn test", "cargo clippy", "go test -v ./..."),
+        *("go test -v ./... | cat", "pytest 2>&1 | tee log", "python -m pytest", "uv run pytest", "npx eslint ."),
+        *(
+            "CI=1 timeout 600 ./gradlew check",
+            "sh build.sh",
+            "./scripts/run-tests.sh",
+            "pip install -r r.txt",
+            "g++ a.c",
+        ),
+        *("git add -A && git commit -m 'a; cat b'", "git push", "docker build .", "rm -rf out; echo go; tsc"),
+    ],
+)
+def test_a_log_is_trimmed(agent, command):
+    assert agent.bash(command, TEXT).action == "replace"
+
+
+def test_a_search_is_whole_up_to_claude_codes_own_limit(agent):
+    def grep(text):
+        return agent.call("Grep", {"pattern": str(len(text)), "head_limit": 200}, text).action
+
+    assert [grep((TEXT * 2)[:20000]), grep((TEXT * 2)[:20001])] == ["", "replace"]
+
+
+def test_a_raised_limit(agent, settings_file, project):
+    settings_file.write_text(json.dumps({"bashOutputMaxChars": 100000}))
+    assert agent.bash("cat a", text := build_log(57000)).shown == text
+    assert totals()["chars_saved"] == 0 and len(agent.bash("make", text).shown) > 2000 < 50000 < totals()["chars_saved"]
+    (project / ".claude").mkdir()
+    (project / ".claude" / "settings.json").write_text(json.dumps({"bashOutputMaxChars": 40000}))
+    assert len(agent.bash("cat b", text).shown) <= 2000
+
+
+def test_go_failures_whose_names_differ_only_in_digits(agent):
+    lines = []
+    for n in range(600):
+        failure = [f"    sum_test.go:{n}: got {n}, want {n + 1}", f"--- FAIL: TestSum{n} (0.00s)"]
+        lines += [f"=== RUN   TestSum{n}", *(failure if n in (200, 300, 400) else [f"--- PASS: TestSum{n} (0.00s)"])]
+    shown = agent.bash("go test -v ./... | cat", "\n".join(lines)).shown
+    assert all(f"--- FAIL: TestSum{n} " in shown and f"got {n}, want {n + 1}" in shown for n in (200, 300, 400))
+
+
+def test_coloured_gcc(agent):
+    error = "\x1b[01m\x1b[Ka.c:3:5:\x1b[m\x1b[K \x1b[01;31m\x1b[Kerror: \x1b[m\x1b[Kunknown type name"
+    shown = preview_of(agent, error, "    3 |     itn x;", "      |     ^~~")
+    assert "[line 301] a.c:3:5: error: unknown type name\n[line 302]     3 |     itn x;\n" in shown
+
+
+def test_cargo(agent):
+    shown = preview_of(agent, "error[E0308]: mismatched types", " --> src/main.rs:4:18", "  |", "", "   Later")
+    assert "mismatched types\n[line 302]  --> src/main.rs:4:18" in shown and "Later" not in shown
+
+
+def test_tap(agent):
+    shown = preview_of(agent, "ok 1 - adds", "not ok 2 - subtracts", "# expected 1", "ok 3 - divides")
+    assert "[line 302] not ok 2 - subtracts\n[line 303] # expected 1\n" in shown and "ok 3 -" not in shown
+
+
+def test_an_error_comes_with_the_lines_above_that_locate_it(agent):
+    shown = preview_of(agent, '  File "a.py", line 3, in f', "    f(x)", "KeyError: 'x'")
+    assert '[line 301]   File "a.py", line 3' in shown
+    assert "[line 301] src/app.js\n" in preview_of(agent, "src/app.js", "  1:1  warning  odd", "  3:7  error  unused")
+
+
+def test_every_failing_test_by_name_and_a_count_of_those_left_out(agent):
+    shown = preview_of(agent, *(f"FAILED tests/test_a.py::test_case[{n}]" for n in range(40)))
+    assert shown.count("FAILED") == 40 and "left out" not in shown
+    shown = preview_of(
+        agent, "a.c:1: error: the cause", *(f"FAILED tests/test_a.py::test_case[{n}]" for n in range(300))
+    )
+    left_out = int(re.search(r"(\d+) more error lines are left out", shown)[1])
+    assert shown.count("FAILED") + left_out == 300 and "error: the cause" in shown
+
+
+def test_a_log_in_chinese(agent):
+    lines = filler(500, "正在编译第{}个单元，请稍候")
+    shown = agent.bash("make", "\n".join([*lines, "错误：找不到符号", *lines])).shown
+    assert 3600 < len(shown) <= 4000 and "[line 501] 错误：找不到符号" in shown
+
+
+@posix_only
+def test_one_long_line_names_a_way_to_read_on(agent):
+    text = json.dumps(list(range(33000)))
+    command = re.search(r"with: (cut .*)", agent.bash("curl https://example.com", text).shown)[1]
+    part = subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+    assert part.strip() == text[:20000].strip() and agent.bash(command, part).shown == part
+
+
+def test_a_trimmed_output_that_is_asked_for_again(agent):
+    first, second, third = (agent.bash("make", TEXT).shown for _ in range(3))
+    (spill,) = report("spills")["spills"]
+    assert spill["path"] in second and "repeat" not in second and len(second) < 400 and third == first
+
+
+def test_only_the_spill_folder_is_taken_for_it(monkeypatch, project):
+    monkeypatch.setenv("OVERLOOP_HOME", str(project / "data"))
+    agent = Agent()
+    agent.bash("python src/data/spillover.py", LONG), agent.bash("ls src/data/spill", LONG)
+    assert totals()["chars_saved"] == 0
+    agent.bash(f"grep -r a '{project / 'data' / 'spill'}'", LONG)
+    assert totals()["chars_saved"] == -len(LONG)
+
+
+@posix_only
+def test_a_linked_data_folder_is_named_by_its_real_path(agent, data, tmp_path):
+    (real := tmp_path.resolve() / "real").mkdir()
+    data.symlink_to(real)
+    assert f"are in {real}/spill/" in agent.bash("make", TEXT).shown
+
+
+def test_a_number_trims_everything_again(agent):
+    configure(truncate_max_chars="12k")
+    assert [agent.bash("git log", TEXT[:size]).action for size in (12000, 12001)] == ["", "replace"]

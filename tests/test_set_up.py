@@ -1,0 +1,222 @@
+"""`install`, `uninstall` and `doctor` tell the truth about a set-up that is not the plain one."""
+
+import json
+import ntpath
+import os
+import shutil
+import sys
+
+import pytest
+from support import ROOT, Agent, cli, install, posix_only, report, run
+
+import overloop
+
+MINE = {"model": "opus", "permissions": {"allow": ["Bash(ls)"]}}
+
+
+def faults(*flags):
+    return [check["detail"] for check in report("doctor", *flags)["checks"] if check["state"] == "fault"]
+
+
+def edit_json(path, change):
+    change(settings := json.loads(path.read_bytes()))
+    path.write_text(json.dumps(settings))
+
+
+def double(settings):
+    for groups in settings["hooks"].values():
+        groups += json.loads(json.dumps(groups))
+
+
+def move_to_another_machine(settings):
+    text = json.dumps(settings).replace("Read(~/.overloop", "Read(//other/data")
+    settings.update(json.loads(text))
+    for groups in settings["hooks"].values():
+        groups[0]["hooks"][0]["command"] = "/other/python3"
+        groups[0]["hooks"][0]["args"][6] = "/other/data/lib"
+
+
+def lose_every_receipt(settings):
+    del settings["hooks"]["SessionStart"], settings["hooks"]["SessionEnd"]
+
+
+@pytest.mark.parametrize("had_file", [True, False])
+@pytest.mark.parametrize("repair", [True, False], ids=["install again", "only uninstall"])
+@pytest.mark.parametrize(
+    "damage",
+    [double, move_to_another_machine, lambda settings: settings["hooks"].pop("SessionStart"), lose_every_receipt],
+)
+def test_damaged_entries_are_mended_and_leave_nothing(settings_file, damage, repair, had_file):
+    if had_file:
+        settings_file.write_text(json.dumps(MINE))
+    install()
+    edit_json(settings_file, damage)
+    assert faults() and not report("stats")["health"]["ok"]
+    if repair:
+        install()
+        assert not faults() and "other" not in settings_file.read_text()
+    assert cli("uninstall").code == 0
+    assert [json.loads(path.read_bytes()) for path in settings_file.parent.iterdir()] == ([MINE] if had_file else [])
+
+
+def test_an_entry_that_shares_a_group_with_the_users_leaves_their_matcher_alone(settings_file):
+    install()
+    theirs = {"type": "command", "command": "mine.sh"}
+    edit_json(settings_file, lambda settings: settings["hooks"]["PostToolUse"][0].update(matcher="Bash"))
+    edit_json(settings_file, lambda settings: settings["hooks"]["PostToolUse"][0]["hooks"].append(theirs))
+    install()
+    first, second = json.loads(settings_file.read_bytes())["hooks"]["PostToolUse"]
+    assert first == {"matcher": "Bash", "hooks": [theirs]} and "matcher" not in second
+
+
+def test_an_entry_is_known_by_its_mark_whatever_its_boot_text(settings_file):
+    install()
+    settings_file.write_text(settings_file.read_text().replace("import sys", "import sys, os"))
+    install()
+    (group,) = json.loads(settings_file.read_bytes())["hooks"]["PreToolUse"]
+    assert group["hooks"][0]["args"][:2] == ["-X", "overloop"] and group["hooks"][0]["bash"] == "exit 0"
+
+
+def test_a_lone_file_leaves_no_companions_of_another_version(data):
+    install()
+    (data / "lib" / "overloop_replay.py").write_text("from overloop import Judge")
+    assert "files of two versions" in faults()[0]
+    shutil.copy(ROOT / "overloop.py", "lone.py")
+    assert run(sys.executable, "lone.py", "install").returncode == 0
+    assert {path.name for path in (data / "lib").iterdir()} == {"overloop.py", "__main__.py", "__pycache__"}
+    assert run(overloop.launcher_path(), "doctor").returncode == run(overloop.launcher_path(), "why").returncode == 0
+    assert b"needs overloop_replay" in run(overloop.launcher_path(), "eval", "x").stderr
+
+
+def test_the_slash_command_comes_and_goes_and_the_users_own_stays(settings_file):
+    command = settings_file.parent / "commands" / "overloop.md"
+    install()
+    assert "disable-model-invocation: true" in command.read_text()
+    cli("uninstall")
+    assert not command.parent.exists()
+    command.parent.mkdir(), command.write_text("mine")
+    assert "Left your own" in cli("install").out
+    assert "UserPromptExpansion" not in json.loads(settings_file.read_bytes())["hooks"] and not faults()
+    assert cli("uninstall").code == 0 and command.read_text() == "mine"
+
+
+@posix_only
+def test_the_next_steps_work_as_typed():
+    steps = [line.strip() for line in cli("install").out.splitlines() if line.startswith("  ~/")]
+    assert len(steps) == 3 and [run("sh", "-c", step).returncode for step in steps] == [0, 0, 0]
+
+
+def test_a_project_install_is_known_from_elsewhere(project, home, monkeypatch):
+    cli("install", "--project")
+    monkeypatch.chdir(home)
+    assert "not installed" in faults()[0] and str(project) in cli("doctor").out and not faults("--project", project)
+    stats = report("stats", "--project", project)
+    assert stats["health"]["ok"] and [each["project"] for each in stats["installs"]] == [str(project)]
+    install()
+    assert f"still in {project / '.claude' / 'settings.local.json'}" in cli("uninstall").out
+
+
+@posix_only
+def test_a_project_install_warns_if_git_would_track_it(project):
+    shutil.rmtree(project / ".git")
+    assert run("git", "init").returncode == 0
+    assert "git would track .claude/settings.local.json" in cli("install", "--project").out
+    (project / ".gitignore").write_text(".claude/\n")
+    assert "git would track" not in cli("install", "--project").out
+
+
+@pytest.mark.parametrize(
+    ("where", "settings", "cause"),
+    [
+        ("managed/managed-settings.json", {"allowManagedHooksOnly": True}, "allowManagedHooksOnly"),
+        ("managed/managed-settings.json", {"disableAllHooks": True}, "disableAllHooks"),
+        ("managed/managed-settings.d/1.json", {"strictPluginOnlyCustomization": ["hooks"]}, "strictPluginOnly"),
+        ("managed/managed-settings.json", {"strictPluginOnlyCustomization": ["skills"]}, ""),
+        ("project/.claude/settings.json", {"disableAllHooks": True}, "disableAllHooks"),
+        ("project/.claude/settings.json", {"allowManagedHooksOnly": True}, ""),
+        ("project/.claude/settings.local.json", {"env": {"CLAUDE_CODE_SIMPLE": "1"}}, "CLAUDE_CODE_SIMPLE"),
+    ],
+)
+def test_switches_that_turn_hooks_off(tmp_path, where, settings, cause):
+    (tmp_path / where).parent.mkdir(parents=True)
+    (tmp_path / where).write_text(json.dumps(settings))
+    assert ("NOT guarded" in cli("install").out) == bool(cause)
+    for problems in (faults(), report("stats")["health"]["problems"]):
+        assert [cause in problem for problem in problems] == ([True] if cause else [])
+
+
+def test_health_starts_no_process(monkeypatch, data):
+    install()
+    monkeypatch.setattr("subprocess.Popen", None)
+    assert report("stats")["health"] == {"ok": True, "problems": [], "paused_until": 0}
+    (data / "lib" / "overloop.py").unlink()
+    assert "cannot run" in report("stats")["health"]["problems"][0] and not report("stats")["installed"]
+
+
+def test_the_plugin_is_known(settings_file, tmp_path):
+    settings_file.write_text(json.dumps({"enabledPlugins": {"overloop@overloop": True}}))
+    assert "it is not installed" in faults()[0]
+    (settings_file.parent / "plugins").mkdir()
+    listing = {"plugins": {"overloop@overloop": [{"installPath": str(tmp_path)}]}}
+    (settings_file.parent / "plugins" / "installed_plugins.json").write_text(json.dumps(listing))
+    assert not faults() and report("stats")["installed"] and "claude plugin uninstall" in cli("uninstall").out
+
+
+@posix_only
+def test_when_its_python_is_gone_the_launcher_finds_another(settings_file, tmp_path, monkeypatch):
+    (gone := tmp_path / "python3").symlink_to(overloop.stable_python())
+    with monkeypatch.context() as scoped:
+        scoped.setattr(overloop, "stable_python", lambda: str(gone))
+        install()
+    gone.unlink()
+    checked = run(overloop.launcher_path(), "doctor")
+    assert checked.returncode == 1 and f"{gone} is gone".encode() in checked.stdout
+    assert (
+        run(overloop.launcher_path(), "install").returncode == run(overloop.launcher_path(), "doctor").returncode == 0
+    )
+
+
+@posix_only
+@pytest.mark.parametrize("is_usable", [True, False])
+def test_a_python_outside_conda_is_preferred(tmp_path, monkeypatch, is_usable):
+    (tmp_path / "env" / "conda-meta").mkdir(parents=True)
+    (outside := tmp_path / "python3").write_text(f"#!/bin/sh\nexit {0 if is_usable else 1}")
+    outside.chmod(0o755)
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path / "env"))
+    monkeypatch.setattr(overloop, "USUAL_PYTHONS", (str(outside),))
+    assert (overloop.stable_python() == str(outside)) == is_usable
+
+
+def test_the_stores_python_is_registered_by_its_alias(monkeypatch):
+    monkeypatch.setattr(sys, "base_prefix", r"C:\Program Files\WindowsApps\PythonSoftwareFoundation.Python.3.13")
+    monkeypatch.setattr(sys, "_base_executable", r"C:\Users\u\AppData\Local\Microsoft\WindowsApps\python.exe")
+    assert overloop.stable_python() == sys._base_executable
+
+
+@pytest.mark.parametrize(
+    ("folder", "rule"), [(r"D:\data\spill", "Read(//d/data/spill/**)"), (r"\\nas\me\spill", "Read(//nas/me/spill/**)")]
+)
+def test_the_rule_for_a_windows_folder(monkeypatch, folder, rule):
+    with monkeypatch.context() as scoped:
+        scoped.setattr(overloop, "spill_folder", lambda: folder)
+        scoped.setattr(os, "path", ntpath)
+        scoped.setattr(os, "sep", "\\")
+        made = overloop.spill_rule()
+    assert made == rule
+
+
+def test_with_no_home_folder_nothing_is_made(project, monkeypatch):
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    results = [cli(command) for command in ("install", "doctor", "pause")]
+    assert all(result.code == 2 and "no home folder" in result.err for result in results)
+    assert Agent().fail(times=3) == [""] * 3 and os.listdir(project) == [".git"]
+
+
+@posix_only
+def test_a_linked_data_folder_gets_a_rule_for_its_real_path(settings_file, data, tmp_path):
+    (real := tmp_path.resolve() / "real").mkdir()
+    data.symlink_to(real)
+    install()
+    assert (
+        json.loads(settings_file.read_bytes())["permissions"]["allow"] == [f"Read(/{real}/spill/**)"] and not faults()
+    )
