@@ -3,10 +3,11 @@
 import json
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import LONG, ROOT, build_log, configure, report, run, totals, wait_for
+from support import LONG, ROOT, build_log, cli, configure, need, report, run, totals, wait_for
 
 client = pytest.importorskip("client", reason="the real client is driven on Linux only")
 routes = pytest.importorskip("routes")
@@ -18,6 +19,9 @@ MCP = [
     "--mcp-config",
     json.dumps({"mcpServers": {"lab": {"command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}}}),
 ]
+
+
+settings_only = pytest.mark.parametrize("route", [routes.settings])
 
 
 @pytest.fixture(params=routes.ROUTES)
@@ -35,20 +39,32 @@ def texts(played):
     return [made["text"] for made in played["calls"]]
 
 
+def blocked(played):
+    return ["overloop: blocked" in (made["text"] or "") for made in played["calls"]]
+
+
 def told(played):
     """What the person is shown."""
-    return "\n".join(event["content"] for event in played["events"] if event.get("subtype") == "informational")
+    by_hooks = [event["content"] for event in played["events"] if event.get("subtype") == "informational"]
+    by_plugin = [f"overloop: {event['text']}" for event in played["events"] if event.get("subtype") == "ui_log"]
+    return "\n".join(by_hooks + by_plugin)
+
+
+def write_build(project, log):
+    """Make `make` print a log."""
+    (project / "log").write_text(log)
+    (project / "Makefile").write_text("all:\n\t@cat log\n")
 
 
 def ending(played):
     return [event for event in played["events"] if event["type"] == "result"][-1]
 
 
-def test_third_attempt_does_not_run(play, project, data):
+def test_third_attempt_does_not_run(play, project):
     played = play(FAILS, FAILS, FAILS)
     assert (project / "attempts").read_text() == "ran\nran\n"
-    assert "overloop: blocked." in texts(played)[2] and "error: no such target" in texts(played)[2]
-    counted = json.loads(run(data / "bin" / "overloop", "stats", "--json").stdout)
+    assert "overloop: blocked." in texts(played)[2] and '"error: no such target"' in played["calls"][2]["context"]
+    counted = report("stats")
     assert counted["totals"]["loops_blocked"] == 1 and list(counted["projects"]) == [str(project)]
 
 
@@ -61,8 +77,9 @@ def test_repeated_read(play, project):
     (project / "a.txt").write_text(LONG)
     read = call("Read", file_path="a.txt")
     played = play(read, read, read, {**read, "outside": "echo more >> a.txt"}, subagent(read), read)
-    first, blocked, again, changed, _, in_subagent, last = texts(played)
-    assert "overloop: blocked. You already have lines 1-60" in blocked and "overloop: blocked." in last
+    first, _, again, changed, _, in_subagent, _ = texts(played)
+    assert blocked(played) == [False, True, False, False, False, False, True]
+    assert "lines 1-60" in played["calls"][1]["context"]
     assert again == first and "more" in changed and in_subagent == changed
 
 
@@ -100,15 +117,13 @@ def test_identical_output_becomes_a_note(play, project):
 
 @pytest.mark.parametrize(("size", "limit"), [(25000, 5000), (70000, 2200), (400000, 2200)])
 def test_long_log_is_trimmed_and_its_spill_can_be_read(play, project, size, limit):
-    log = build_log(size)
-    (project / "log").write_text(log)
-    (project / "build.sh").write_text("cat log")
+    write_build(project, log := build_log(size))
     spill = r"{{are in (.+\.txt)}}"
     played = play(
-        bash("sh build.sh"),
+        bash("make"),
         call("Read", file_path=spill, offset=100, limit=1),
         bash(f"grep -c compiling '{spill}'"),
-        allowed=["Bash(sh build.sh)"],
+        allowed=["Bash(make)"],
     )
     shown, read_back, searched = texts(played)
     assert len(shown) < limit and shown.endswith("BUILD FINISHED") and "error: expected ';'" in shown
@@ -140,10 +155,12 @@ def test_other_tools_are_trimmed_in_their_own_shapes(play, project):
     assert "overloop" not in read["text"] and len(read["text"]) < 3000 and "Do not Write" in read["context"]
 
 
-def test_failing_mcp_call_is_blocked(play):
-    assert "overloop: blocked." in texts(play(*[call("mcp__lab__emit", fail=True)] * 3, args=MCP))[2]
+def test_failing_mcp_call_is_warned_of_and_then_blocked(play):
+    played = play(*[call("mcp__lab__emit", fail=True)] * 6, args=MCP)
+    assert "overloop:" in played["calls"][2]["context"] and blocked(played) == [False] * 5 + [True]
 
 
+@settings_only
 def test_everything_works_with_the_files_deleted(play, data):
     shutil.rmtree(data)
     played = play(bash("echo one"), prompt("More."), bash("echo two"))
@@ -161,7 +178,7 @@ def test_permission_is_still_needed(play, project):
 def test_modes(play, project, mode, runs, unplayed):
     played = play(*[FAILS] * 4, env={"OVERLOOP_MODE": mode})
     assert ((project / "attempts").read_text().count("ran"), played["unplayed"]) == (runs, unplayed)
-    assert "has already failed" in f"{played['calls'][2]['text']}{played['calls'][2]['context']}{told(played)}"
+    assert "failed the same way 2 times" in f"{played['calls'][2]['text']}{played['calls'][2]['context']}{told(played)}"
 
 
 def test_cycle(play, project):
@@ -173,7 +190,7 @@ def test_cycle(play, project):
         FAILS,
     ]
     played = play(call("Read", file_path="a.txt"), *lap, *lap, lap[0])
-    assert "starts another lap" in texts(played)[-1] and (project / "a.txt").read_text() == "x"
+    assert "in a cycle" in texts(played)[-1] and (project / "a.txt").read_text() == "x"
 
 
 def test_rejected_edit_loop(play, project):
@@ -207,7 +224,8 @@ def test_a_halted_subagents_parent_learns_why(play, background):
     assert sum(made["agent"] == "sub1" for made in played["calls"]) < 12
     context = "".join(made["context"] for made in played["calls"] if made["agent"] == "main")
     assert "was stopped before it finished" in context and "no such target" in context
-    assert "was stopped before it finished" in told(played) and "overloop: subagent" in played["stderr"]
+    assert "was stopped before it finished" in told(played)
+    assert "was stopped before it finished" in played["stderr"]
     assert report("scan")["totals"]["halts"] == totals()["halts"] == 1
 
 
@@ -218,18 +236,19 @@ def test_polling_is_left_alone(play):
     assert len(played["calls"]) == 15 and not any("overloop:" in c["text"] + c["context"] for c in played["calls"])
 
 
+@settings_only
 def test_registered_twice_counts_once(play, project, data):
     assert run(data / "bin" / "overloop", "install", "--project").returncode == 0
     local = project / ".claude" / "settings.local.json"
     local.write_text(local.read_text().replace('"-I"', '"-IB"'))  # The client runs equal commands only once.
-    shown = texts(play(bash("seq 200"), FAILS, FAILS, FAILS))
-    assert shown[0].endswith("200") and ["overloop: blocked" in text for text in shown] == [False] * 3 + [True]
+    played = play(bash("seq 200"), FAILS, FAILS, FAILS)
+    assert texts(played)[0].endswith("200") and blocked(played) == [False] * 3 + [True]
     assert (totals()["loops_blocked"], totals()["runs"]) == (1, 1)
 
 
 def test_scan_gives_the_live_verdicts(play, project, home):
     (project / "a.txt").write_text(LONG)
-    (project / "log").write_text(build_log(25000))
+    write_build(project, build_log(25000))
     read, edit = call("Read", file_path="a.txt"), call("Edit", file_path="a.txt", old_string="no", new_string="")
     played = play(
         read,
@@ -237,7 +256,7 @@ def test_scan_gives_the_live_verdicts(play, project, home):
         read,
         {**read, "outside": "sed -i s/result/other/ a.txt"},
         *[bash("grep line a.txt")] * 4,
-        bash("sh -c 'cat log'"),
+        bash("make"),
         bash("seq 90000"),
         edit,
         edit,
@@ -266,7 +285,7 @@ def test_scan_gives_the_live_verdicts(play, project, home):
     assert [scanned["totals"][name] for name in counts] == [totals()[name] for name in counts]
 
 
-def test_call_budget_incident_and_notification(play, project, data):
+def test_call_budget_incident_and_notification(play, project):
     note = project / "note.json"
     configure(budget_calls=5, notify_command=["sh", "-c", 'cat > "$0.new"; mv "$0.new" "$0"', str(note)])
     played = play(
@@ -277,11 +296,11 @@ def test_call_budget_incident_and_notification(play, project, data):
     assert len(list(project.glob("made*"))) == 4  # The fifth call is the subagent itself.
     assert sum("has used 4 of its 5 calls" in made["context"] for made in played["calls"]) == 1
     assert (played["code"], ending(played)["terminal_reason"]) == (0, "hook_stopped")
-    assert "spent its budget of 5 calls" in told(played)
+    assert "budget of 5 calls" in told(played)
     (incident,) = report("incidents")["incidents"]
     wait_for(note.exists)
     assert json.loads(note.read_text())["id"] == incident["id"]
-    assert run(data / "bin" / "overloop", "eval", incident["path"]).returncode == 0
+    assert cli("eval", incident["path"]).code == 0
 
 
 def test_token_budget(play):
@@ -299,3 +318,140 @@ def test_loop_incident_and_notification(play, project):
     (incident,) = report("incidents")["incidents"]
     notes = wait_for(lambda: (project / "notes").exists() and (project / "notes").read_text().splitlines())
     assert incident["action"] == "halt" and [json.loads(note)["id"] for note in notes] == [incident["id"]]
+
+
+def add_settings(home, **settings):
+    path = home / ".claude" / "settings.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **settings}))
+
+
+@pytest.fixture
+def play_powershell(play):
+    need((client.TOOLS / "powershell").is_dir(), "PowerShell is not in .tools; .ci/run installs it")
+    return lambda *commands: play(*(call("PowerShell", command=line) for line in commands), env=client.powershell())
+
+
+def test_powershell_loop_is_blocked(play_powershell, project):
+    fails = "Add-Content attempts ran; Write-Output 'error: no such target'; exit 2"
+    played = play_powershell(fails, "Get-ChildItem", fails, "Get-Content attempts | Select-Object -First 1", fails)
+    assert blocked(played) == [False] * 4 + [True]
+    assert (project / "attempts").read_text() == "ran\nran\n"
+
+
+def test_powershell_change_is_progress(play_powershell):
+    fails = "Write-Output 'error: no such target'; exit 2"
+    assert not any(blocked(play_powershell(fails, fails, "Set-Content fix.txt fixed", fails)))
+
+
+def test_powershell_output_is_deduplicated_and_trimmed(play_powershell, project):
+    (project / "a.txt").write_text(LONG)
+    write_build(project, build_log(25000))
+    first, second, log = texts(play_powershell("Get-Content a.txt", "Get-Content a.txt", "make"))
+    assert "result line 59" in first and second.startswith("overloop:") and len(second) < len(first)
+    assert len(log) < 5000 and log.endswith("BUILD FINISHED") and "error: expected ';'" in log
+
+
+@pytest.fixture
+def fetch_in_turn(play, home):
+    """Return a way to fetch one page several times, which gives what the model saw and how often the site was asked."""
+
+    def fetch(times, *answers):
+        add_settings(home, skipWebFetchPreflight=True)
+        fetches = [call("WebFetch", url=f"{client.SITE}/page", prompt="What does it say?")] * times
+        played = play(call("ToolSearch", query="select:WebFetch"), *fetches, pages={"/page": answers})
+        return texts(played)[1:], len(played["fetched"])
+
+    return fetch
+
+
+def test_a_fetch_that_met_a_503_is_tried_again(fetch_in_turn):
+    (first, second, third), requests = fetch_in_turn(3, (503, "busy"), (503, "busy"), (200, LONG))
+    assert "503" in first and second == first and "result line 59" in third and requests == 3
+
+
+def test_a_cached_page_is_not_shown_twice_unless_asked_for_again(fetch_in_turn):
+    (first, second, third), requests = fetch_in_turn(3, (200, LONG * 5))
+    assert "result line 59" in first and "overloop:" in second and len(second) < len(first)
+    assert third == first and requests == 1
+
+
+@pytest.mark.parametrize("place", ["user", "project"])
+def test_a_raised_output_limit_is_respected(play, home, project, place):
+    if place == "user":
+        add_settings(home, bashOutputMaxChars=128000)
+    else:
+        (project / ".claude").mkdir()
+        (project / ".claude" / "settings.json").write_text('{"bashOutputMaxChars": 128000}')
+    (project / "notes").write_text(notes := build_log(57000))
+    (project / "huge").write_text(build_log(140000))
+    whole, preview = texts(play(bash("cat notes"), bash("cat huge")))
+    assert whole == notes
+    assert "overloop:" in preview and preview.endswith("BUILD FINISHED")
+
+
+@settings_only
+def test_spills_in_a_linked_data_folder_can_be_read(route, home, project, data, tmp_path):
+    (tmp_path / "other disk").mkdir()
+    data.symlink_to(tmp_path / "other disk")
+    write_build(project, build_log(25000))
+    spill = r"{{are in (.+\.txt)}}"
+    script = bash("make"), call("Read", file_path=spill, limit=1), bash(f"head -1 '{spill}'")
+    _, read, printed = texts(routes.player(route, home, project)(*script, allowed=["Bash(make)"]))
+    assert "compiling unit 0000000" in read and "compiling unit 0000000" in printed
+
+
+def test_an_answer_below_the_limit_stays_whole(play, project):
+    (project / "log").write_text(answer := build_log(25000))
+    (project / "report.sh").write_text("cat log")
+    assert texts(play(bash("sh report.sh"))) == [answer]
+
+
+def test_one_long_line_can_be_read_on_as_its_preview_says(play, project):
+    line = json.dumps([{"id": number, "name": f"item{number}"} for number in range(5800)])
+    (project / "items.json").write_text(line)
+    played = play(bash("cat items.json"), bash(r"{{cut -c ?\d+-\d+ '[^']+'}}"), allowed=["Bash(cat items.json)"])
+    preview, more = texts(played)
+    assert len(preview) < 2300 and len(more) > 2000 and more in line
+
+
+def test_again_overrules_a_block(play, project):
+    flaky = bash("echo ran >> attempts; test $(wc -l < attempts) -gt 2 || { echo 'error: no such target'; exit 2; }")
+    played = play(flaky, flaky, flaky, bash(flaky["input"]["command"], description="again: the state has moved"))
+    assert blocked(played) == [False, False, True, False]
+    assert "again:" in played["calls"][2]["text"] + played["calls"][2]["context"]
+    assert (project / "attempts").read_text() == "ran\n" * 3 and totals()["overruled"] == 1
+
+
+def test_again_does_not_keep_a_loop_going(play):
+    played = play(*[bash(FAILS["input"]["command"], description="again: once more")] * 14)
+    assert len(played["calls"]) <= 10 and ending(played)["terminal_reason"] == "hook_stopped"
+
+
+def test_refusals_by_a_permission_rule_are_halted(play, home, project):
+    played = play(*[bash("touch forbidden")] * 14, args=["--disallowedTools", "Bash(touch *)"])
+    assert "overloop:" in played["calls"][2]["context"] and not any(blocked(played))
+    assert len(played["calls"]) == 8 and ending(played)["terminal_reason"] == "hook_stopped"
+
+
+def test_a_subagents_messages_do_not_renew_a_budget(play):
+    configure(budget_calls=6)
+    lap = [call("SendMessage", to="main", summary="news", message="Still failing."), bash("sleep 0.5")]
+    played = play(subagent(*lap * 8, background=True), *[bash(f"sleep 1; echo {number}") for number in range(8)])
+    ran = [made for made in played["calls"] if made["text"] is not None and "overloop:" not in made["text"]]
+    assert len(ran) <= 6 and totals()["runs"] == 1 and totals()["halts"] >= 1
+
+
+def test_two_clients_on_one_session_have_their_own_histories(play, project):
+    """The second is running before the first reads, so that no SessionStart clears what the first has seen."""
+    (project / "a.txt").write_text(LONG * 50)
+    resume = ["--resume", ending(play(bash("true")))["session_id"]]
+    read = call("Read", file_path="a.txt")
+
+    def after(mine, theirs):
+        return {**read, "outside": f"touch {mine}; for n in $(seq 900); do test -e {theirs} || sleep 0.1; done"}
+
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(play, after("second-is-up", "first-has-read"), args=resume)
+        first = play(after("first-is-up", "second-is-up"), {**read, "outside": "touch first-has-read"}, args=resume)
+    assert ending(first)["session_id"] == ending(second.result())["session_id"] == resume[1]
+    assert blocked(first) == [False, True] and "result line 59" in texts(second.result())[0]

@@ -205,7 +205,6 @@ def test_an_incident_opens_whole(stored, name):
     succeed("eval", "again.json")
 
 
-@pytest.mark.xfail(reason="show and export still refuse a negative time")
 def test_an_incident_with_a_negative_time_opens(stored):
     (row,) = [row for row in printed_then("incidents")["incidents"] if row["session"] == "session-clock"]
     assert "make release" in succeed("incidents", "show", row["id"])
