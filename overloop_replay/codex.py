@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from overloop import field, newest
 from overloop_hosts import codex_rollout as rollout
-from overloop_hosts.common import agent_folder
+from overloop_hosts.codex import HOST, codex_home
 from overloop_replay.codex_calls import STILL_RUNNING, use_of_item, use_of_request
 from overloop_replay.lines import Lines
 from overloop_replay.records import Call, Compaction, Opening, Prompt, Reader, Request, Result, Tokens
@@ -182,14 +182,17 @@ def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Record]:
 
 def folders() -> list[str]:
     """Return where Codex keeps its sessions."""
-    return [os.path.join(agent_folder("CODEX_HOME", "~/.codex"), name) for name in ("sessions", "archived_sessions")]
+    return [os.path.join(codex_home(), name) for name in ("sessions", "archived_sessions")]
 
 
 READER = Reader(
-    name="codex",
+    name=HOST.name,
     folders=folders,
     recognises=lambda row: row.get("type") == "session_meta",
     session_id=session_id,
     subagent_files=subagent_files,
     read=read,
+    can_halt=HOST.can_halt,
+    can_replace=HOST.can_replace,
+    can_dedupe=HOST.can_dedupe,
 )

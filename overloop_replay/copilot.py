@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from overloop import field
 from overloop_hosts import copilot_tools as tools
-from overloop_hosts.common import agent_folder
+from overloop_hosts.copilot import HOST, copilot_home
 from overloop_replay.lines import seconds
 from overloop_replay.records import Call, Compaction, Opening, Prompt, Reader, Request, Result, Title, Tokens
 from overloop_replay.transcripts import count_in, without_ending
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Bulky rows that repeat what others say.
 IGNORED_ROWS = ('{"type":"hook.', '{"type":"system.message"')
+CUT_ABOVE_CHARS = 20 << 10  # Copilot saves a longer output,
+CUT_SHOWN_CHARS = 870  # and shows about this much: its start, in a notice.
 # What Copilot puts between a result and a hook's remark on it.
 REMARK = re.compile(r'\n\nTool "[^"\n]{1,200}" (?:succeeded|failed)\. Additional guidance from')
 BY_A_HOOK = ("Denied by preToolUse hook: ", "Permission denied by a PermissionRequest hook: ")
@@ -124,10 +126,11 @@ def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Record]:
 
 
 READER = Reader(
-    name="copilot",
-    folders=lambda: [os.path.join(agent_folder("COPILOT_HOME", "~/.copilot"), "session-state")],
+    name=HOST.name,
+    folders=lambda: [os.path.join(copilot_home(), "session-state")],
     recognises=lambda row: row.get("type") == "session.start",
     session_id=session_id,
     subagent_files=lambda path: [],
     read=read,
+    cuts=(CUT_ABOVE_CHARS, CUT_SHOWN_CHARS),
 )

@@ -57,13 +57,14 @@ class Codex:
     name = "codex"
     program = "node_modules/@openai/codex-linux-*/vendor/*/bin/codex"
     unasked = ["--dangerously-bypass-hook-trust"]
-    offline = [
+    settings = [
         "analytics.enabled=false",
         "feedback.enabled=false",
         "check_for_update_on_startup=false",
         "otel.metrics_exporter=none",
         "features.plugins=false",
         "features.apps=false",
+        "sandbox_workspace_write.exclude_slash_tmp=true",  # The sandbox can leave an empty .git wherever it may write.
     ]
 
     def shell(self, command, **more):
@@ -78,7 +79,7 @@ class Codex:
 
     def command(self, spec, url, text, resumes):
         provider = f'model_providers.mock={{name="mock",base_url="{url}",env_key="MOCK_KEY",wire_api="responses"}}'
-        settings = [word for setting in [*self.offline, "model_provider=mock", provider] for word in ("-c", setting)]
+        settings = [word for setting in [*self.settings, "model_provider=mock", provider] for word in ("-c", setting)]
         options = ["--skip-git-repo-check", "--sandbox", "workspace-write", *settings, *spec["args"]]
         return ["exec", *options, *(["resume", "--last"] if resumes else []), text], {"MOCK_KEY": KEY}
 

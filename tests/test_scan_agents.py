@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from rollouts import Rollout, patching, polling, running
-from support import IDS, LONG, ROOT, report, write_rows
+from support import IDS, LONG, ROOT, build_log, report, write_rows
 
 CAPTURED = ROOT / "tests" / "payloads"
 TRANSCRIPTS = sorted(CAPTURED.glob("co*/transcript*.jsonl"))
@@ -93,6 +93,13 @@ def test_codex_scripts_that_loop(rollout):
     assert found(rollout.path) == [(3, "repeat", "deny")]
 
 
+def test_codex_is_not_credited_with_what_overloop_cannot_do_there(rollout):
+    rollout.run("make all", build_log(25000))
+    for _ in range(7):
+        rollout.run("make", "no rule\n", 2)
+    assert {(rule, action) for _, rule, action in found(rollout.path)} == {("repeat", "deny")}
+
+
 def test_codex_scripts_that_show_other_parts_of_one_output(rollout):
     for part in range(3):
         rollout.run("cat data.json", LONG, source=f"{running('cat data.json')} text(r.output.slice({part}));")
@@ -169,6 +176,12 @@ def test_copilot_calls_that_overloop_blocked(tmp_path):
     path = copilot_session(tmp_path, "Go.", failure(1), failure(2), blocked)
     assert found(path) == [(3, "repeat", "deny")]
     assert report("scan", path)["guarded"]["blocks"] == 1
+
+
+def test_a_trim_is_valued_at_what_copilot_would_have_shown(tmp_path):
+    preview = "overloop: output trimmed. All 25,000 characters (600 lines) are in /a.txt".ljust(800)
+    call = "bash", {"command": "make"}, f"{preview}\n<shellId: 1 completed with exit code 0>"
+    assert 0 < scanned(copilot_session(tmp_path, "Go.", call))["totals"]["chars_saved"] < 100
 
 
 def test_copilot_reads_again(tmp_path):
