@@ -51,9 +51,10 @@ def call_in(payload: Json, request: Request | None) -> Call:
     given = field(payload, "tool_input", dict)
     tool, arguments = translated(field(payload, "tool_name"), given)
     is_patch = tool == "Edit"
-    if request and not is_patch and (request.is_script() or payload["tool_name"] == "Bash"):
-        arguments = {**arguments, **asked_with(request)}
     call = overloop.call_of(tool, arguments, field(payload, "cwd"))
+    if request and not is_patch and (request.is_script() or payload.get("tool_name") == "Bash"):
+        call.target = call.target or overloop.dumps(overloop.shorten_input(call.input))
+        call.input.update(asked_with(request))
     call.id = field(payload, "parent_tool_use_id") or field(payload, "tool_use_id")
     call.overrules = tool == "Bash" and field(given, "command").rstrip().endswith(OVERRULE)
     if request and request.loops():

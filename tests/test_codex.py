@@ -200,3 +200,9 @@ def test_lines_are_read_backwards_whatever_their_length(tmp_path, size):
 def test_only_the_end_of_a_long_transcript_is_read(tmp_path):
     (tmp_path / "lines").write_bytes((b"x" * 999 + b"\n") * 10_000)
     assert sum(map(len, codex_rollout.lines_from_end(str(tmp_path / "lines")))) <= codex_rollout.REACH_BYTES
+
+
+def test_a_call_is_named_without_the_mark_of_its_script(codex):
+    codex.rollout.script("text(await tools.mcp__demo__echo({text: 'hello'}));")
+    [event] = HOST.read({**captured("PreToolUse.mcp.ok"), "transcript_path": str(codex.rollout.path)})
+    assert event.call.target == '{"text":"hello"}' and "asked_with" in event.call.input
