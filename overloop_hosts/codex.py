@@ -53,7 +53,7 @@ def call_in(payload: Json, request: Request | None) -> Call:
     is_patch = tool == "Edit"
     call = overloop.call_of(tool, arguments, field(payload, "cwd"))
     if request and not is_patch and (request.is_script() or payload.get("tool_name") == "Bash"):
-        call.target = call.target or overloop.dumps(overloop.shorten_input(call.input))
+        call.target = call.target or overloop.dumps(call.input)
         call.input.update(asked_with(request))
     call.id = field(payload, "parent_tool_use_id") or field(payload, "tool_use_id")
     call.overrules = tool == "Bash" and field(given, "command").rstrip().endswith(OVERRULE)
