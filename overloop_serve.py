@@ -1,7 +1,7 @@
 """The `serve` command: one process answers all the hook events of a Claude Code, for the plugin.
 
 It first prints a greeting. Then each line of stdin is a hook's input, and gets one line on stdout: the hook's output,
-or `{}`. It ends when stdin does. All state is in the data folder, as for the hooks, so it can be killed at any time.
+or `{}`. It ends when stdin does, and can be killed at any time.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 # The plugin's own event: some events of this session were let through unjudged.
 EVENTS_LOST = "EventsLost"
+# Reading and writing the state would be most of what these events cost, so it is written only so often.
+FREQUENT_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch")
+UNSAVED_EVENTS = 30
 
 
 class Plugin(overloop.ClaudeCode):
@@ -36,12 +39,67 @@ class Plugin(overloop.ClaudeCode):
         return os.path.join(origin.transcript.removesuffix(".jsonl"), "tool-results")
 
 
+class KeptState(overloop.State):
+    """A session's state, kept in memory from one event to the next. Its file may be some events behind."""
+
+    may_wait = False  # The event being judged need not be written at once.
+
+    def __init__(self, origin: overloop.Origin, faults: int) -> None:
+        super().__init__(origin, faults)
+        self.header = b""  # The file's first line as this process wrote it. It changes whenever the file does.
+        self.unsaved_events = 0
+
+    def header_on_disk(self) -> bytes:
+        """Return the file's first line."""
+        try:
+            with open(self.path("state"), "rb", buffering=0) as file:
+                return file.read(100).partition(b"\n")[0]
+        except FileNotFoundError:
+            return b""
+
+    def is_current(self, origin: overloop.Origin, faults: int) -> bool:
+        """Tell whether this is an event's state, and no one has written or voided its file since this process did."""
+        if (origin.session, faults) != (self.origin.session, self.faults):
+            return False
+        return bool(self.header) and self.header == self.header_on_disk()
+
+    def turn_to(self, origin: overloop.Origin) -> None:
+        """Unpack an agent's history in the place of the last one's."""
+        if origin.agent != self.origin.agent:
+            self.others[self.key] = overloop.pack(self.history)
+            self.key = overloop.digest(origin.agent)
+            packed = self.others.pop(self.key, None)
+            self.history = overloop.unpack(packed) if packed else overloop.History()
+        self.origin = origin
+
+    def packed_histories(self, room: int) -> dict[str, bytes]:
+        """Keep no more of the other agents' histories than the file has room for."""
+        packed = super().packed_histories(room)
+        self.others = {key: body for key, body in packed.items() if key != self.key}
+        return packed
+
+    def save(self, has_budget: bool) -> None:
+        """Write the state, unless that can wait. A budget must lose no call, and another process may tell of a halt."""
+        self.unsaved_events += 1
+        is_needed = has_budget or self.run.halt_reason or not self.header
+        if self.may_wait and not is_needed and self.unsaved_events < UNSAVED_EVENTS:
+            return
+        # The file counts one more change, so that whoever reads it blocks nothing for what it may have missed.
+        self.run.changes += 1
+        super().save(has_budget)
+        self.run.changes -= 1
+        self.header = self.header_on_disk()
+        self.unsaved_events = 0
+
+
 class Server:
     """Judges events, and holds the lock of each session that it serves, so that the settings hooks stand down."""
 
     def __init__(self) -> None:
         self.host = Plugin()
         self.locks: dict[str, BinaryIO] = {}
+        self.state: KeptState | None = None
+        self.event_name = ""
 
     def answer(self, line: bytes) -> bytes:
         """Return the line that answers a line."""
@@ -56,13 +114,22 @@ class Server:
         if payload["hook_event_name"] == "SessionStart" and session not in self.locks:
             self.release_sessions()  # Claude Code has left them, and another may resume them without the plugin.
         self.claim(session)
-        return overloop.handle(payload, host)
+        self.event_name = payload["hook_event_name"]
+        return overloop.handle(payload, host, self.state_of)
+
+    def state_of(self, origin: overloop.Origin, faults: int) -> overloop.State:
+        """Return the state for an event: from memory, unless the file has something newer."""
+        if not self.state or not self.state.is_current(origin, faults):
+            self.state = KeptState(origin, faults)
+        self.state.turn_to(origin)
+        self.state.may_wait = self.event_name in FREQUENT_EVENTS
+        return self.state
 
     def claim(self, session: str) -> None:
         """Take a session's lock, unless it is held here already."""
         if session in self.locks:
             return
-        path = overloop.home("state", overloop.digest(session) + ".served")
+        path = overloop.session_file(session, "served")
         try:
             self.locks[session] = overloop.lock(path)
         except overloop.OverloopError:  # Another Claude Code has the same session open. The failure made way.

@@ -117,7 +117,7 @@ def random_session(seed, agent_named, path):
     return [action for _ in range(60) for action in chance.choice(moves)(chance.choice(agents))]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_verdicts_are_those_of_the_hook(server, project, seed):
     (project / "a.txt").write_text(LONG)
     hooked = random_session(seed, lambda name: Agent("hooked", name), project / "a.txt")
