@@ -66,17 +66,11 @@ class KeptState(overloop.State):
     def turn_to(self, origin: overloop.Origin) -> None:
         """Unpack an agent's history in the place of the last one's."""
         if origin.agent != self.origin.agent:
-            self.others[self.key] = overloop.pack(self.history)
+            self.others = self.packed_histories(overloop.STATE_BYTES)
             self.key = overloop.digest(origin.agent)
             packed = self.others.pop(self.key, None)
-            self.history = overloop.unpack(packed) if packed else overloop.History()
+            self.history = overloop.unpack(packed[1]) if packed else overloop.History()
         self.origin = origin
-
-    def packed_histories(self, room: int) -> dict[str, bytes]:
-        """Keep no more of the other agents' histories than the file has room for."""
-        packed = super().packed_histories(room)
-        self.others = {key: body for key, body in packed.items() if key != self.key}
-        return packed
 
     def save(self, has_budget: bool) -> None:
         """Write the state, unless that can wait. A budget must lose no call, and another process may tell of a halt."""
