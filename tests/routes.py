@@ -7,6 +7,7 @@ import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import client
+from plugin_route import plugin
 from support import PYZ, need, run
 
 
@@ -26,7 +27,7 @@ def settings(home, project):
     shutil.rmtree(home / ".shiv")
 
 
-ROUTES = [settings]
+ROUTES = [settings, plugin]
 
 
 def player(route, home, project, release=client.NEWEST):

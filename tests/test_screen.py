@@ -1,11 +1,12 @@
 """What the person sees in the interactive Claude Code, on a terminal of 80 columns."""
 
 import json
+import os
 import re
 import shlex
 
 import pytest
-from support import LONG, build_log, configure, need, totals
+from support import LONG, build_log, configure, need, run, totals
 
 client = pytest.importorskip("client", reason="Claude Code is driven on Linux only")
 routes = pytest.importorskip("routes")
@@ -21,9 +22,9 @@ END = say("That is all.")
 def start(home, project):
     """Install overloop, and return a way to start Claude Code in a project where `make deploy` fails."""
 
-    def started(release=client.NEWEST, columns=80):
+    def started(release=client.NEWEST):
         need(not screen.why_not(release), screen.why_not(release))
-        return screen.Screen(home, project, allowed=["Bash", "Agent"], release=release, columns=columns)
+        return screen.Screen(home, project, allowed=["Bash", "Agent"], release=release)
 
     (project / "log").write_text(build_log(25000))
     (project / "Makefile").write_text("all:\n\t@cat log\ndeploy: secrets.env\n\t@echo deployed\n")
@@ -148,10 +149,11 @@ def test_why_explains_a_blocked_read(start, project):
     assert "a.txt" in why and "--expect none" in why
 
 
-def test_the_list_of_hooks_shows_the_name(start, home):
-    """The name follows the interpreter's path, so a path longer than Homebrew's needs a wider terminal."""
-    (group,) = json.loads((home / ".claude" / "settings.json").read_text())["hooks"]["PreToolUse"]
-    with start(columns=max(80, 3 * len(group["hooks"][0]["command"]))) as session:
+def test_the_list_of_hooks_shows_the_name(start, pyz):
+    """The list has room for 50 characters of a command, so the name shows only after a short path such as this."""
+    need(os.path.exists("/usr/bin/python3"), "there is no /usr/bin/python3")
+    assert run("/usr/bin/python3", pyz, "install").returncode == 0
+    with start() as session:
         shown = session.turn("/hooks", until=r"hooks on \d+ events")
     rows = re.findall(r"\[User\].*", shown)
     assert len(rows) >= 7 and all("overloop" in row for row in rows)
