@@ -63,8 +63,11 @@ export class Bridge {
   async start(): Promise<boolean> {
     for (const python of PYTHONS) {
       try {
-        this.server = await Server.start(this.engine, python, FIRST_START_MS);
-        this.python = this.server.python;
+        // The first process after an install compiles the code, and keeps three times the memory. So it is not kept.
+        const finder = await Server.start(this.engine, python, FIRST_START_MS);
+        await finder.stop();
+        this.server = await Server.start(this.engine, finder.python, FIRST_START_MS);
+        this.python = finder.python;
         return true;
       } catch (error) {
         if (error instanceof TypeError) {

@@ -20,6 +20,15 @@ system = pytest.mark.system
 FAILS = bash("echo ran >> attempts; echo 'error: no such target' >&2; exit 2")
 ADVICE = "python overloop.pyz install"
 
+NOTE_EACH_SERVER = """
+def lines_of(stream, original=lines_of):
+    for number, line in enumerate(original(stream)):
+        if number == 0:
+            with open({!r}, "a") as servers:
+                print(os.getpid(), file=servers)
+        yield line
+"""
+
 
 def manifest(name):
     return json.loads((ROOT / name).read_text("utf-8"))
@@ -70,16 +79,14 @@ def program(path, script):
 
 @pytest.fixture
 def servers(home):
-    """The file that lists the id of each `serve` process. The installed copy is made to write it."""
+    """The file that lists the id of each process that served. The installed copy is made to write it."""
     return home / "servers"
 
 
 @pytest.fixture
 def watched(play, home, servers):
     with open(home / "marketplace" / "overloop_serve.py", "a") as source:
-        source.write(
-            f"\nif 'overloop' in sys._xoptions:\n    print(os.getpid(), file=open({str(servers)!r}, 'a'), flush=True)\n"
-        )
+        source.write(NOTE_EACH_SERVER.format(str(servers)))
     return play
 
 
