@@ -108,6 +108,7 @@ def memory(folder, scratch):
         print(f"{name}, {size:,.0f} MB and {calls:,} calls: {done.megabytes:.0f} MB, {done.cpu:.1f} s of CPU")
 
     home = copy_history(folder, new_home(scratch, "memory"))
+    Measured(SCAN, new_home(scratch, "empty"))  # The .pyz is unpacked and compiled on its first run.
     show("the history", home)
     for copy in range(1, 10):
         copy_history(folder, home, copy)
