@@ -249,6 +249,7 @@ class Call:
     writes_a_file = False
     depends_on_outside = False  # What it gives can change with no change in the project, as a server's answer can.
     leaves_a_process = False
+    hides_exit_code = False  # It pipes a build or a test, so a failure looks like a success.
     overrules = False  # The model says that this attempt will differ.
     task = ""  # What it hands to a subagent, and
     task_name = ""  # the model's short name for that.
@@ -751,31 +752,52 @@ READERS = (NO_OPS | VIEWERS | WATCHERS) | word_set("""
     cd pwd ls find grep egrep rg wc sort cut tr stat file which type du test [ for done fi
     git+status git+log git+grep git+ls-files git+ls-tree git+rev-parse git+rev-list git+diff-index git+diff-files
     get-childitem gci dir get-item get-location get-command select-string sls test-path resolve-path sort-object
-    measure-object format-table format-list out-string
+    measure-object where-object format-table format-list out-string
 """)
+BRANCH_QUESTIONS = word_set("--show-current --list -a -r -v -vv")
 WRITING_FLAGS = {"find": ("-delete", "-exec", "-ok", "-fprint", "-fls"), "git": ("--output",), "rg": ("--pre",)}
 NETWORK = word_set("""
     curl wget http ssh scp rsync ping nc dig nslookup gh glab kubectl oc helm docker docker-compose podman aws gcloud az
     gsutil terraform vercel flyctl psql pg_isready mysql redis-cli mongosh grpcurl systemctl journalctl adb
     git+push git+pull git+fetch git+clone git+ls-remote invoke-webrequest invoke-restmethod iwr irm test-netconnection
 """)
+DETACHERS = word_set("start-process start-job setsid sbatch pm2")
 WAIT_WORDS = word_set("sleep wait watch poll")
 
 # A log is what these print,
 LOG_PROGRAMS = word_set("""
-    make gmake ninja cmake meson bazel gcc cc clang rustc javac tsc mvn mvnw gradle gradlew sbt msbuild
-    xcodebuild webpack pytest unittest tox nox jest vitest mocha rspec phpunit prove bats ctest gotestsum eslint ruff
-    mypy pyright flake8 pylint rubocop shellcheck golangci-lint clang-tidy pre-commit git+commit git+push
+    make gmake ninja cmake meson gcc cc clang rustc javac tsc msbuild xcodebuild webpack configure pytest unittest tox
+    nox jest vitest mocha rspec phpunit prove bats ctest gotestsum eslint ruff mypy pyright flake8 pylint rubocop
+    shellcheck golangci-lint clang-tidy pre-commit git+commit git+push
 """) | {"g++", "c++", "clang++"}
-# and what any other program prints when its name, or a word right after it, names one of these jobs.
-LOG_JOBS = word_set("build compile test tests nextest lint check typecheck clippy vet install ci sync")
-QUESTIONS = word_set("--help help --version --list list -list --dry-run --collect-only --co --json -E --showConfig")
-QUIET = word_set("cd pushd popd set-location export set source . mkdir rm touch chmod cp mv tee git+add for done fi")
+# and what these print when they are given one of the jobs below. So does a shell script that is named after one.
+DRIVERS = word_set("""
+    npm yarn pnpm bun deno npx bunx uvx uv poetry pipenv pip conda coverage cargo go dotnet swift mix flutter dart zig
+    mvn mvnw gradle gradlew bazel sbt apt apt-get brew gem bundle composer pod rake rails just task mise nx turbo next
+    vite ng playwright docker podman bash sh
+""")
+LOG_JOBS = word_set("""
+    build rebuild compile package assemble verify test tests nextest lint check typecheck clippy vet install i add ci
+    sync restore
+""")
+QUESTIONS = word_set("""
+    --help help --version --list list ls -list doc view info show logs query why --dry-run --diff --collect-only --co
+    --fixtures --json -E -S --showConfig --print-config inspect history config tree explain search describe expand
+""")
+QUIET = word_set("""
+    cd pushd popd set-location export set source . mkdir rm touch chmod cp mv tee git+add for done fi nproc nvm
+""")
 
 PREFIXES = word_set("do then else if while until ! { } time sudo env nice nohup command exec timeout xargs")
-RUNNERS = word_set("npx bunx pnpx uvx uv+run poetry+run bundle+exec pnpm+exec python+-m python3+-m py+-m")
 HARMLESS = ("2>&1", ">&2", "2>/dev/null", "2> /dev/null", "&>/dev/null", ">/dev/null", "> /dev/null", "2>$null", "\\\n")
 SHELL_CHARS = 4000  # A longer command is a script, and is not looked into.
+
+
+def names_a_job(word: str) -> bool:
+    """Tell whether a subcommand, a target or a shell script is named after building, testing or the like."""
+    name = word.rpartition("/")[2].removesuffix(".sh").removesuffix(".ps1")
+    is_file_or_script = "." in name or " " in name
+    return not is_file_or_script and not LOG_JOBS.isdisjoint(words_of(name.replace("-", " ")))
 
 
 class Command:
@@ -795,7 +817,7 @@ class Command:
 
     def name(self) -> str:
         """Return the program without its folder."""
-        return self.program.rpartition("/")[2].removesuffix(".exe")
+        return self.program.rpartition("/")[2].removesuffix(".exe").removesuffix(".cmd").removesuffix(".bat")
 
     def subcommands(self) -> list[str]:
         """Return the first few arguments, up to the first flag."""
@@ -808,7 +830,13 @@ class Command:
 
     def only_reads(self) -> bool:
         """Tell whether the command is known to change nothing."""
-        if self.separator == ">" or self.program not in READERS:
+        if self.separator == ">":
+            return False
+        if self.arguments == ["--version"] or (
+            self.program == "git branch" and set(self.arguments) <= BRANCH_QUESTIONS
+        ):
+            return True
+        if self.program not in READERS:
             return False
         flags = [word for word in self.arguments if word.startswith("-")]
         if self.program == "sort":
@@ -826,28 +854,52 @@ class Command:
             return False
         if not WAIT_WORDS.isdisjoint(self.subcommands()) or "--wait" in self.arguments or "--watch" in self.arguments:
             return True
-        return any("sleep(" in word or " sleep " in f" {word}" for word in self.arguments)  # In an inline script.
+        has_script = self.program == "ssh" or not {"-c", "-e", "-lc", "-Command"}.isdisjoint(self.arguments)
+        return has_script and any("sleep(" in word or " sleep " in f" {word}" for word in self.arguments)
+
+    def talks_to_outside(self) -> bool:
+        """Tell whether the command asks a server or a moving machine, itself or through a wrapper or a script."""
+        if self.program in READERS and not any("$(" in word for word in self.words):
+            return self.program in WATCHERS
+        words = " ".join(self.words).replace("$(", " ").split()
+        return self.program in NETWORK or any(word.rpartition("/")[2].lower() in NETWORK for word in words)
+
+    def detaches(self) -> bool:
+        """Tell whether the command leaves a process running."""
+        if self.name() in ("docker", "docker-compose", "podman", "tmux", "screen"):
+            return any(word == "--detach" or word.startswith("-d") for word in self.arguments)
+        return self.name() in DETACHERS
 
     def prints_a_log(self) -> bool:
-        """Tell whether the command builds, tests, installs or lints."""
-        if self.program in READERS or not QUESTIONS.isdisjoint(self.arguments):
+        """Tell whether the command builds, tests, installs or lints. Anything else may print the answer."""
+        name = self.name().rstrip("0123456789.-")  # As in python3.11 and gcc-12.
+        if name.startswith("git "):  # Its other words may be a message.
+            return name in LOG_PROGRAMS and "--dry-run" not in self.arguments
+        is_dry_run = name == "make" and "-n" in self.arguments
+        if is_dry_run or not QUESTIONS.isdisjoint(self.arguments) or self.program in READERS:
             return False
-        if self.name() in RUNNERS:
-            return Command(";", self.arguments).prints_a_log()
-        if " ".join([self.name(), *self.arguments[:1]]) in RUNNERS:
-            return Command(";", self.arguments[1:]).prints_a_log()
-        if self.name() in LOG_PROGRAMS:
+        if name in LOG_PROGRAMS:
             return True
-        if self.name() in NETWORK and self.subcommands()[:1] != ["build"] and "compose" not in self.subcommands():
+        if name in ("python", "py") and "-m" in self.arguments:
+            return Command(";", self.arguments[self.arguments.index("-m") + 1 :]).prints_a_log()
+        if name in ("python", "node"):
+            return self.arguments[:2] == ["manage.py", "test"] or "--test" in self.arguments[:1]
+        if name not in DRIVERS:
+            return "/" in self.program and names_a_job(name)
+        places = [place for place, word in enumerate(self.arguments) if not word.startswith("-")][:4]
+        if inner := [place for place in places if self.arguments[place] in LOG_PROGRAMS]:
+            return Command(";", self.arguments[inner[0] :]).prints_a_log()
+        if name in ("docker", "podman", "cargo", "go", "dotnet", "swift") and not {"exec", "run"}.isdisjoint(
+            self.arguments
+        ):
             return False
-        if self.name().startswith(("python", "node", "git ")):  # What a script of one's own prints may be the answer.
-            return False
-        names = [self.name(), *(word.rpartition("/")[2] for word in self.subcommands()[:2])]
-        return any(not LOG_JOBS.isdisjoint(words_of(name.replace("-", " "))) for name in names)
+        return any(names_a_job(self.arguments[place]) for place in places[:3]) or (name == "yarn" and not places)
 
     def adds_nothing(self) -> bool:
         """Tell whether the command prints little or nothing of its own."""
-        passes_on = self.separator == "|" and self.program == "cat"
+        passes_on = self.separator == "|" and (
+            self.program == "cat" or [self.program, *self.arguments[:1]] == ["grep", "-v"]
+        )
         return self.separator == ">" or not self.program or self.program in QUIET | NO_OPS or passes_on
 
 
@@ -909,8 +961,11 @@ def study_shell(call: Call, line: str) -> None:
     call.effect = effect_of(line, commands)
     call.parts = [" ".join(command.words) for command in commands]
     call.waits = any(command.waits() for command in commands if command.separator != ">")
-    call.depends_on_outside = any(command.name() in NETWORK | WATCHERS for command in working)
-    call.leaves_a_process = any(command.separator == "&" for command in commands[1:])
+    call.depends_on_outside = any(command.talks_to_outside() for command in working)
+    is_detached = line.rstrip().endswith("&") or any(command.separator == "&" for command in commands[1:])
+    call.leaves_a_process = is_detached or any(command.detaches() for command in commands)
+    is_piped = any(command.separator == "|" for command in commands)
+    call.hides_exit_code = is_piped and any(command.prints_a_log() for command in working)
     call.writes_a_file = any(command.separator == ">" or "-i" in command.arguments[:1] for command in commands)
     call.asks_for_content = shows_content(commands)
     call.prints_a_log = bool(working) and all(command.prints_a_log() for command in working)
@@ -953,7 +1008,7 @@ def is_an_id(shape: str, before: str) -> bool:
 
 def mask_line(line: str) -> tuple[str, str]:
     """Return a line under each of the two maskings. Counts and percentages stay."""
-    line = line.rstrip("\r").rpartition("\r")[2]  # A progress bar's last state.
+    line = line.rstrip("\r").rpartition("\r")[2].rpartition("\b")[2]  # A progress bar's, or a spinner's, last state.
     if line.translate(NO_DIGITS) == line and "tmp" not in line and "Temp" not in line and "folders" not in line:
         return line, line
     pieces = line.translate(BREAKS).split("\0")
@@ -1005,13 +1060,16 @@ GOOD_NEWS = ("passed\n", "passed [", " ok\n", " 0 error", " 0 fail", " no error"
 PASSING_TROUBLE = phrase_list("""
     connection refused, econnrefused, connection reset, econnreset, failed to connect, couldn t connect,
     cannot connect, could not connect, unable to connect, could not resolve, unreachable, timed out, etimedout,
-    try again, temporary, temporarily, unavailable, rate limit, rate limited, too many requests, bad gateway,
-    is locked, index lock, get lock, in use, busy, 429, 502, 503, 504
+    timeouterror, i o timeout, socket hang up, eai again, enotfound, eaddrinuse, actively refused,
+    connectionrefusederror, network error, internal server error, try again, temporary, temporarily, unavailable,
+    rate limit, rate limited, too many requests, bad gateway, is locked, index lock, get lock, in use, busy, 429, 502,
+    503, 504
 """)
 PENDING = phrase_list("""
     pending, queued, in progress, in-progress, still running, is running, status running, state running, not ready,
-    not yet, waiting, starting, processing, containercreating
+    containercreating, status processing, state processing, status starting, state starting, status waiting
 """)
+PERHAPS_PENDING = phrase_list("running, waiting, starting, processing, not yet")
 
 
 def stands_as_word(line: str, at: int, mark: str) -> bool:
@@ -1034,7 +1092,18 @@ def reports_error(line: str) -> bool:
     lowered = line.lower()
     if len(lowered) != len(line):
         line = lowered  # A few letters grow when lowered, which would shift every place after them.
+    if ": ***" in line:  # As make marks its own.
+        return True
     return any(mark in lowered and stands_as_word(line, lowered.find(mark), mark) for mark in ERROR_MARKS)
+
+
+def reported_errors(text: str) -> list[str]:
+    """Return the lines that report an error, each with the line after it, which often says where."""
+    lowered = text.lower()
+    if not any(mark in lowered for mark in (*ERROR_MARKS, ": ***")):
+        return []
+    lines = text.splitlines()
+    return [f"{line}\n{following}" for line, following in zip(lines, [*lines[1:], ""]) if reports_error(line)]
 
 
 def error_lines(text: str) -> list[str]:
@@ -1063,6 +1132,7 @@ INPUT_CHARS = 400
 EXCERPT_CHARS = 800
 ACKNOWLEDGEMENT_CHARS = 200
 GESTURE_CHARS = 800  # Tools that drive a browser or a desktop wrap their "ok" in the page's title and address.
+TRACEBACK = "Traceback (most recent call last)"
 CONCEALED_CHARS = 3000  # How far from each end of a text secrets are looked for. Far less than that is kept.
 
 
@@ -1090,13 +1160,15 @@ class Step(Record):
     writes_a_file = False
     depends_on_outside = False
     overrules = False
+    hides_exit_code = False
     is_excluded = False
-    is_amid_other_work = False  # A background task was running, or another hook had sent the agent back.
+    is_amid_other_work = False  # Background work was going on, or another hook had sent the agent back.
 
     # Its result
     status: Status = "running"
     result_print = ""
-    strict_print = ""  # For a failure: the same, with its ids, hashes and seeds left in.
+    strict_print = ""  # For a failure: the same, with its ids, hashes and seeds left in,
+    exact_print = ""  # and with nothing masked.
     error_print = ""  # It holds over differing attempts, and is empty if the call did not fail.
     excerpt = ""
     key_line = ""
@@ -1203,7 +1275,7 @@ def step_of(call: Call, world: World) -> Step:
     step.program = call.program[:40]
     step.cwd = shorten(call.cwd, world)
     step.path = shorten(call.path, world)
-    for fact in ("waits", "is_gesture", "writes_a_file", "depends_on_outside", "overrules"):
+    for fact in ("waits", "is_gesture", "writes_a_file", "depends_on_outside", "overrules", "hides_exit_code"):
         if getattr(call, fact):
             setattr(step, fact, True)
     return step
@@ -1225,17 +1297,18 @@ def gist_of(excerpt: str) -> str:
     return "\n".join([*(line[:140] for line in error_lines(excerpt)), *ending])
 
 
-def error_print_of(step: Step) -> str:
+def error_print_of(step: Step, first_error: str) -> str:
     """Return a fingerprint of a step's failure that holds over differing attempts, or nothing if it did not fail."""
     if step.was_rejected() or step.status == "refused":
         return digest(f"{step.tool} {step.path or step.excerpt}")
     # A pipe into `tail` hides the exit code, but not a traceback.
-    crashed = step.effect == "act" and "Traceback (most recent call last)" in step.excerpt
+    crashed = step.effect == "act" and TRACEBACK in step.excerpt
     if step.status != "failed" and not crashed:
         return ""
     if step.is_silent:
         return step.call_print
-    return digest(step.path + without_line_numbers(mask(gist_of(step.excerpt))))
+    # A tool's last lines are often the same for every failure, and then only its first error tells them apart.
+    return digest(step.path + without_line_numbers(mask(f"{first_error}\n{gist_of(step.excerpt)}")))
 
 
 def key_line_of(step: Step) -> str:
@@ -1256,15 +1329,24 @@ def excerpt_of(text: str, step: Step, world: World) -> str:
     return "\n".join([start, seal(step.result_print) + ids, *errors, "…", end])
 
 
+def says_pending(step: Step, is_short: bool) -> bool:
+    """Tell whether a result says that work is going on. Everyday words count only where they are most of a success."""
+    if mentions(step.excerpt, PENDING):
+        return True
+    return (step.depends_on_outside or step.status == "ok") and is_short and mentions(step.excerpt, PERHAPS_PENDING)
+
+
 def read_tone(step: Step, result: Result) -> None:
     """Note whether a result is a bare acknowledgement, or says that work is pending. One with an error is neither."""
     is_short = step.size <= (GESTURE_CHARS if step.is_gesture else ACKNOWLEDGEMENT_CHARS)
     may_acknowledge = is_short and step.status == "ok" and step.effect != "read"
     is_file_content = step.effect == "read" and step.role != "remote" and step.size > EXCERPT_CHARS
-    may_be_pending = step.role not in ("search", "edit") and not is_file_content and mentions(step.excerpt, PENDING)
+    is_quoted = is_file_content or step.role in ("search", "edit") or step.program.startswith(("grep", "rg"))
+    is_long_failure = step.status == "failed" and not is_short and not step.depends_on_outside
+    may_be_pending = not is_quoted and not is_long_failure and says_pending(step, is_short)
     if not may_acknowledge and not may_be_pending:
         return
-    if step.effect == "edit" or not any(map(reports_error, step.excerpt.splitlines())):
+    if step.effect == "edit" or not reported_errors(step.excerpt):
         step.is_acknowledgement = may_acknowledge and not result.has_image and not result.timed_out
         step.says_pending = may_be_pending
 
@@ -1276,18 +1358,23 @@ def record_result(step: Step, result: Result, world: World) -> None:
     step.size = len(text)
     step.has_image = result.has_image
     step.is_silent = result.is_silent
-    if result.status != "ok":
+    if result.status != "ok" or (step.hides_exit_code and step.effect == "act" and reported_errors(text[-800:])):
+        step.exact_print = digest(text)
         without_clock, compared = masks(text)
         step.strict_print = digest(without_clock)
     step.result_print = digest(compared)
     if result.saved_path and result.survey:  # The event holds only the start, and two outputs may differ after it.
-        step.result_print = result.survey.fingerprint
+        step.result_print = step.exact_print = result.survey.fingerprint
     is_short = step.size <= EXCERPT_CHARS and not result.saved_path
     step.excerpt = world.conceal(text) if is_short else excerpt_of(compared, step, world)
-    if error_print := error_print_of(step):
+    errors = reported_errors(compared[-2 * MASKED_CHARS :]) if step.exact_print else []
+    ends_with_its_cause = TRACEBACK in compared
+    if error_print := error_print_of(step, "" if ends_with_its_cause else "".join(errors[:1])):
         step.error_print = error_print
         step.key_line = key_line_of(step)
-        step.says_passing = not step.was_rejected() and mentions(gist_of(step.excerpt), PASSING_TROUBLE)
+        step.says_passing = not step.was_rejected() and mentions(
+            " ".join([gist_of(step.excerpt), *errors[:20]]), PASSING_TROUBLE
+        )
     if step.effect != "noop":
         read_tone(step, result)
 
@@ -1372,15 +1459,15 @@ def equal_laps(config: Config, calls: list[Step], step: Step) -> Repetition | No
     if not cuts:
         return None
     last = calls[cuts[-1] :]
-    if len(last) > config.loop_window or last[0].file_stamp != step.file_stamp:
+    if len(last) >= max(config.loop_window, 2) or last[0].file_stamp != step.file_stamp:
         return None
     former = calls[cuts[0] : cuts[-1]]
-    if former and len(former) <= config.loop_window and changes_in(former) == changes_in(last):
+    if 0 < len(former) < max(config.loop_window, 2) and changes_in(former) == changes_in(last):
         attempts = [former[0], last[0]]
         results = {attempt.result_print for attempt in attempts if attempt.status != "running"}
         if len(results) <= 1 and former[0].file_stamp == step.file_stamp:
             found = Repetition("cycle" if changes_in(last) else "repeat", attempts, former + last)
-            found.is_spread_out = len(found.span) > config.loop_window
+            found.is_spread_out = found.rule == "repeat" and len(found.span) > config.loop_window
             found.continue_streak()
             return found
     return None if changes_in(last) else Repetition("repeat", last[:1], last)
@@ -1476,7 +1563,7 @@ def may_yet_differ(step: Step) -> bool:
     """Tell whether two equal results of this call leave the third in doubt."""
     if step.status == "ok" and step.effect == "act":
         return True
-    return step.depends_on_outside or step.has_image or step.says_passing or step.overrules or step.is_amid_other_work
+    return step.depends_on_outside or step.has_image or step.says_passing or step.overrules
 
 
 def tier_of(found: Repetition, step: Step) -> Tier:
@@ -1484,11 +1571,11 @@ def tier_of(found: Repetition, step: Step) -> Tier:
     results = witnesses(found)
     if is_a_wait(found, step) or any(result.is_acknowledgement or result.says_pending for result in results):
         return "patient"
-    if found.rule == "repeat" and found.is_spread_out:
+    if found.is_spread_out and found.attempts[-1].status != "failed":  # As a plan is, that is read between tasks.
         return "patient"
-    if not results or any(map(may_yet_differ, results)) or is_slow(found, step):
+    if not results or any(map(may_yet_differ, results)) or is_slow(found, step) or found.is_spread_out:
         return "doubtful"
-    if step.overrules or step.is_amid_other_work:
+    if step.overrules or any(other.is_amid_other_work for other in [*found.span[1:], step]):
         return "doubtful"
     failures = {attempt.strict_print for attempt in found.attempts if attempt.status != "running"}
     return "doubtful" if len(failures) > 1 else "sure"
@@ -1505,7 +1592,7 @@ def deserves_block(config: Config, found: Repetition, step: Step, tier: Tier) ->
     if tier == "sure":
         return attempt >= config.loop_threshold
     if tier == "doubtful":
-        return attempt >= 2 * config.loop_threshold and found.messages > 1
+        return attempt >= 2 * config.loop_threshold and found.messages >= config.loop_threshold  # So it was warned.
     may_yet_end = is_a_wait(found, step) and step.time - found.first_time < LONGEST_WAIT
     return found.messages >= max(PATIENT_BLOCK, 2 * config.loop_threshold) and not may_yet_end
 
@@ -1765,34 +1852,31 @@ def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, st
 NO_NEWS = 9  # Model messages whose calls showed nothing new,
 NO_NEWS_WINDOW = 12  # among this many calls.
 REMEMBERED_LINES = 4000
+CHECKSUM_PRIME = 1073741789
 CLOCK_SHAPES = (b"0s", b"0 s", b"0ms", b"0 ms", b"0:00")
 DIGIT_BYTES_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)  # Much faster than on text that is not all ASCII.
 CLOCK_LINES = 20  # Masking is slow, and a run's summary is in its last lines.
 
 
 class SeenLines(Record):
-    """Checksums of the lines that an agent has lately been shown."""
+    """Checksums of the lines that an agent has lately been shown, end to end. As one string they load at no cost."""
 
-    def __init__(self) -> None:
-        self.checksums: dict[int, None] = {}  # A set that keeps its order.
+    checksums = b""
 
     def add(self, text: str) -> bool:
         """Take in a result, and tell whether any line of it is new once its times and its number are left out."""
-        from binascii import crc32
-
         lines = text[: 100 * REMEMBERED_LINES].split("\n")
         if text.lstrip()[:1].isdigit():
             lines = list(map(without_number, lines))
         ending = lines[-CLOCK_LINES:]
         if shows_a_clock("\n".join(ending)):
             lines[-CLOCK_LINES:] = [mask(line) if len(line) < 200 and shows_a_clock(line) else line for line in ending]
-        stripped = filter(None, map(bytes.strip, encode("\n".join(lines)).split(b"\n")))
-        new = set(map(crc32, stripped)).difference(self.checksums)
-        self.checksums.update(dict.fromkeys(new))
-        if (excess := len(self.checksums) - REMEMBERED_LINES) > 0:
-            for oldest in list(self.checksums)[:excess]:
-                del self.checksums[oldest]
-        return bool(new)
+        distinct = set(map(bytes.strip, encode("\n".join(lines)).split(b"\n"))) - {b""}
+        checksums = [(int.from_bytes(line, "little") % CHECKSUM_PRIME).to_bytes(4, "little") for line in distinct]
+        if all(checksum in self.checksums for checksum in checksums):
+            return False
+        self.checksums = (self.checksums + b"".join(checksums))[-4 * REMEMBERED_LINES :]
+        return True
 
 
 def shows_a_clock(text: str) -> bool:
@@ -1943,6 +2027,12 @@ class Subagents(Record):
         newest(self.by_id, agent[:80], subagent, 120)
         return subagent
 
+    def forget_tasks(self) -> None:
+        """Start counting afresh, since the person may have removed what the subagents were stuck on."""
+        self.hand_offs = {}
+        for subagent in self.by_id.values():
+            subagent.task_print = ""
+
     def hand_off(self, call: Call, name: str) -> str:
         """Note that a task is handed to a subagent, and return what the person is to be told of it."""
         count = self.hand_offs.get(digest(call.task), 0) + 1
@@ -2006,7 +2096,7 @@ class Invitation(Record):
     """A call that overloop or the host has told the agent to make again, and which must therefore pass."""
 
     refund_chars = 0  # The saving to take back,
-    at_changes: int | None = None  # unless the run's count of changes has moved on from this.
+    at_actions: int | None = None  # unless the run's count of actions has moved on from this.
 
 
 class Shown(Record):
@@ -2043,18 +2133,18 @@ class Shown(Record):
         known.reads = [*known.reads[-7:], (first, min(last, first + result.lines_delivered - 1), step.number)]
         newest(self.files, digest(call.path), known, REMEMBERED)
 
-    def remember_output(self, step: Step, result: Result, changes: int) -> None:
+    def remember_output(self, step: Step, result: Result, actions: int) -> None:
         """Remember the output of any other call."""
         known = self.outputs.get(step.call_print) or KnownOutput()
         if not known.result_print or step.time - known.time >= FETCH_CACHE:  # A hit does not renew the host's cache.
             known.time = step.time
-        known.result_print = step.result_print
+        known.result_print = step.exact_print or step.result_print
         known.call = step.number
         known.shown_chars = step.shown_chars
         if step.was_noted:
             invitation = self.invite(step)
             invitation.refund_chars = known.delivered_chars
-            invitation.at_changes = changes
+            invitation.at_actions = actions
         else:
             known.delivered_chars = len(result.text)
         newest(self.outputs, step.call_print, known, REMEMBERED)
@@ -2129,9 +2219,13 @@ def guard_fetch(step: Step, shown: Shown, world: World) -> Finding | None:
 PREVIEW_CHARS = 4000
 END_BYTES = 4 * PREVIEW_CHARS
 CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
-TEST_MARKS = ("not ok", "✕", "✗", "✘")
-OTHER_MARKS = ("want", "错误", "失败", "エラー", "오류", "ошибка", "fehler", "erreur", "undefined reference")
-FAILING_TESTS = ("--- FAIL", "FAIL ", "FAIL:", "FAIL\t", "FAILED ", *TEST_MARKS)
+TEST_MARKS = ("not ok", "✕", "✗", "✘", "●")
+OTHER_MARKS = (
+    *("panicked", "***", "segmentation fault", "undefined reference", "unresolved", "cannot find", "want", "e   "),
+    *("expected:", "received:", "错误", "失败", "エラー", "오류", "ошибка", "fehler", "erreur"),
+)
+PASSING_TESTS = ("ok ", "# Subtest", "✔", "✓", "--- PASS", "=== RUN", "PASS ")
+FAILING_TESTS = ("--- FAIL", "FAIL ", "FAIL:", "FAIL\t", "FAILED ", "ERROR: test", *TEST_MARKS)
 LINE_BYTES = 240  # On each side of a mark.
 HITS_PER_MARK = 5000  # It bounds the time that a flood of errors can take.
 LINES_PER_MARK = 40
@@ -2165,7 +2259,9 @@ def context_of(highlight: Highlight, before: list[str], after: list[str]) -> lis
     """Choose, from the lines around an error, those that belong to it. Tools indent them, or indent it under them."""
     depth = indent_of(highlight.text)
     context = []
-    for distance, line in enumerate(after[:CONTEXT_LINES], 1):
+    for distance, line in enumerate(after[: 2 * CONTEXT_LINES if highlight.names_a_test else CONTEXT_LINES], 1):
+        if highlight.names_a_test and not line.strip():
+            continue
         continues = indent_of(line) > depth or line.startswith("#") or (distance == 1 and highlight.text.endswith(":"))
         if not line.strip() or not continues:
             break
@@ -2215,6 +2311,12 @@ class ErrorSearch:
 
     def is_error(self, line: str, at: int) -> bool:
         """Tell whether the mark, found at a place in a line, means what it seems to."""
+        if line.lstrip().startswith(PASSING_TESTS):
+            return False
+        if self.mark == "***":
+            return ": ***" in line
+        if self.mark == "e   ":
+            return line.startswith("E   ")
         if self.mark == "want":
             return "got" in line or " = " in line
         return at < len(line) and stands_as_word(line, at, self.mark)
@@ -2222,7 +2324,7 @@ class ErrorSearch:
     def keep(self, highlight: Highlight) -> bool:
         """Keep a line unless there are enough like it, and tell whether it was kept."""
         text = highlight.text.strip()
-        if text.startswith(FAILING_TESTS) or " FAILED" in text:
+        if text.startswith(FAILING_TESTS) or " FAILED" in text or text.endswith((" ... ERROR", " ... FAIL")):
             highlight.names_a_test = True
             self.tests = [*self.tests, highlight][:KEPT_TESTS]
             return self.tests[-1] is highlight
@@ -2414,7 +2516,7 @@ def note_same_output(config: Config, output: Output) -> Replacement | None:
     if not dedupes(config, output.call) or output.call.role in ("file-read", "fetch") or output.step.was_invited:
         return None
     known = output.shown.outputs.get(output.step.call_print)
-    if not known or known.result_print != output.step.result_print or output.step.status != "ok":
+    if not known or known.result_print != (output.step.exact_print or output.step.result_print):
         return None
     note = Replacement("dedup", "result", f"{SAME_OUTPUT}, so it is not shown again. ")
     note.brief = "printed what the agent has, so it got a note instead."
@@ -2516,7 +2618,8 @@ class Run(Record):
     number = 0
     prompt_print = ""
     turn_id = ""
-    changes = 0  # It grows when any agent may have changed something.
+    changes = 0  # It grows when any agent edits a file,
+    actions = 0  # and this when any agent may have changed anything.
     other_warnings = 0  # In this turn, beside its `turn_counts`.
     has_looped = False
     halt_reason = ""
@@ -2533,7 +2636,7 @@ class Run(Record):
         following.meter.counts_from = self.meter.counts_from
         following.session = self.session
         following.session.wake_ups.idle = 0
-        following.session.subagents.hand_offs = {}
+        following.session.subagents.forget_tasks()
         self.__dict__ = vars(following)
 
 
@@ -2542,7 +2645,9 @@ class History(Record):
 
     nested = ("steps", "shown", "thrash", "ladder", "episode", "halt", "answers")
     run_number = -1
-    changes = 0  # The run's count, as this agent last saw it.
+    changes = 0  # The run's counts, as this agent last saw them.
+    actions = 0
+    last_doubted_call = 0  # Another agent acted just before this call.
     calls = 0
     messages = 0
     has_ended_turn = False  # So any further call, with no prompt before it, is another hook's doing.
@@ -2716,7 +2821,7 @@ class Policy:
         elif finding.action == "halt":
             finding.next_step = f"Send a prompt to go on. {self.host.why_hint}"
         elif finding.action == "deny" and finding.guard == "loop":
-            is_asked = self.config.mode == "ask" and self.host.can_ask
+            is_asked = self.config.mode == "ask" and self.host.can_ask and step.role != "file-read"
             finding.action = "ask" if is_asked else "deny"
             finding.next_step = "Run it once more?" if is_asked else self.host.control_hint
 
@@ -2726,6 +2831,8 @@ class Policy:
         self.decision.count(finding.guard, counts_of(finding))
         if finding.is_for_person:
             self.tell_person(finding.line())
+        elif finding.action == "ask":
+            return  # The person has seen it.
         elif deed := deed_of(finding):
             self.run.turn_counts[deed] = self.run.turn_counts.get(deed, 0) + 1
         elif finding.action == "warn":
@@ -2857,7 +2964,11 @@ class Engine:
         if history.run_number != self.run.number:
             history.run_number = self.run.number
             history.changes = self.run.changes
+            history.actions = self.run.actions
             history.start_afresh(self.world.now)
+        if history.actions != self.run.actions:
+            history.actions = self.run.actions
+            history.last_doubted_call = history.calls + 1
         if history.changes != self.run.changes:
             history.changes = self.run.changes
             self.mark("change")
@@ -2872,8 +2983,12 @@ class Engine:
         self.history.changes = self.run.changes
 
     def tell_others_of(self, step: Step) -> None:
-        """Tell the other agents of a possible change, both as it starts and as it ends. A mere repeat is none."""
-        if step.may_have_changed_something() and (step.effect == "edit" or step.streak < 2):
+        """Tell the other agents of a call, at its start and its end. To them an edit is progress, an action a doubt."""
+        if not step.may_have_changed_something():
+            return
+        self.run.actions += 1
+        self.history.actions = self.run.actions
+        if step.effect == "edit" or step.writes_a_file:
             self.tell_others()
 
     def is_excluded(self, call: Call) -> bool:
@@ -2886,6 +3001,8 @@ class Engine:
     def is_amid_other_work(self, step: Step) -> bool:
         """Tell whether something that overloop cannot see into may be changing what a call gives."""
         if self.history.has_ended_turn or self.session.has_background_work(self.origin.agent, self.world.now):
+            return True
+        if step.number == self.history.last_doubted_call and step.effect != "noop":
             return True
         if self.host.reports_messages:
             return False
@@ -2980,7 +3097,7 @@ class Engine:
             self.policy.decide(loop, step)
         elif call.task and not step.is_excluded:
             self.policy.decide(guard_halted_task(self.session.subagents, call, step), step)
-        elif not self.host.can_dedupe or not dedupes(self.config, call):
+        elif not self.host.can_dedupe or not dedupes(self.config, call) or step.streak > 1:  # That is a loop's count.
             return
         elif view and not self.host.answers_rereads and not self.session.host_dedupes:
             self.policy.decide(guard_read(call, step, view, shown, self.world), step)
@@ -3000,7 +3117,7 @@ class Engine:
     def let_through(self, step: Step, invitation: Invitation) -> None:
         """Pass a call that was asked for again, and take back the saving if it was for nothing."""
         step.was_invited = True
-        if invitation.refund_chars and invitation.at_changes in (None, self.run.changes):
+        if invitation.refund_chars and invitation.at_actions in (None, self.run.actions):
             self.decision.count("dedup", {"chars_saved": -invitation.refund_chars, "asked_again": 1})
 
     def let_start(self, call: Call, step: Step) -> None:
@@ -3193,7 +3310,7 @@ class Engine:
             if not step.is_excluded:
                 self.policy.decide(guard_thrash(self.history.thrash, step), step)
         elif self.host.can_dedupe and dedupes(self.config, call):
-            shown.remember_output(step, result, self.run.changes)
+            shown.remember_output(step, result, self.run.actions)
 
     def review(self, steps: list[Step]) -> None:
         """Apply the rules that need results, and give at most one finding for a message."""
@@ -3233,6 +3350,7 @@ class Engine:
             news = f"overloop: {subagent.name()} was stopped before it finished."
             self.decision.for_model.append(f"{news} {subagent.halt_summary}")
             self.decision.for_person.append(f"{news} {subagent.halt_title}")
+            self.run.halt_reason = self.run.halt_reason and self.decision.for_person[-1]  # Now it has a name.
             chars = len(self.decision.for_model[-1])
             self.decision.count("loop", {"chars_saved": -chars, "notice_chars": chars})
         self.show_untold()
@@ -3268,7 +3386,10 @@ class Engine:
         """Note progress that does not start a run."""
         self.session.tasks.pop(notification.ended_task, None)
         self.mark("notification")
-        self.tell_others()
+        self.run.actions += 1
+        self.history.actions = self.run.actions
+        if notification.ended_task:
+            self.tell_others()
         if self.origin.turn_id != self.run.turn_id:  # A new turn, so there may have been a rewind, which fires nothing.
             self.run.turn_id = self.origin.turn_id
             self.history.shown = Shown(self.history.shown.lines)
@@ -3358,6 +3479,8 @@ TOOLS = {
     "Monitor": Tool("poll", "act", caption=True),  # It runs any shell command.
     "TaskOutput": Tool("poll", "read"),
     "BashOutput": Tool("poll", "read"),
+    "TaskCreate": Tool("poll", "read"),  # A to-do list changes nothing, and may be gone over many times.
+    "TaskUpdate": Tool("poll", "read"),
     "TaskList": Tool("poll", "read"),
     "TaskGet": Tool("poll", "read"),
     "GetTask": Tool("poll", "read"),
@@ -3609,12 +3732,14 @@ RELEASED_RESULT_TOOLS = (
 )  # What 0.1.0's PostToolUse entry matches.
 MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:\\Program Files\\ClaudeCode"}
 # `python missing.py` exits 2, which would block every tool. This exits 0 when the files are gone.
-BOOT = """import sys
+# A hook lives too briefly to need the garbage collector, which would take a tenth of its time.
+BOOT = """import gc,sys
+gc.disable()
 try:sys.path.insert(0,sys.argv[1]);from {} import hook
 except Exception:sys.exit()
 hook(sys.argv[1])"""
-# Every text of BOOT that has been released. 0.1.0's entries have no other mark, so never take one out.
-RELEASED_BOOTS = (
+# The boot texts that were released before entries had a mark. Nothing else identifies those, so never take one out.
+UNMARKED_BOOTS = (
     "import sys\ntry:sys.path.insert(0,sys.argv[1]);from {} import hook\n"
     "except Exception:sys.exit()\nhook(sys.argv[1])",
 )
@@ -3635,10 +3760,15 @@ def expand_home(path: str) -> str:
     return os.path.abspath(expanded)
 
 
+def is_repository(folder: str) -> bool:
+    """Tell whether a folder is a repository's root. A shared one such as /tmp is not, whatever was left in it."""
+    return os.path.exists(os.path.join(folder, ".git")) and not os.stat(folder).st_mode & 0o1000
+
+
 def repository_root(folder: str) -> str:
     """Return the root of the repository that holds a folder, or the folder itself if none does."""
     start = root = os.path.abspath(folder)
-    while not os.path.exists(os.path.join(root, ".git")):
+    while not is_repository(root):
         if root == os.path.dirname(root):
             return start
         root = os.path.dirname(root)
@@ -3697,7 +3827,7 @@ def module_of(entry: Any) -> str:
     """Name the module of overloop's that an entry starts. For the user's own entries that is none."""
     arguments = field(entry, "args", list)
     for module, mark in ENTRY_MARKS.items():
-        if arguments[:2] == ["-X", mark] or any(boot.format(module) in arguments[:-1] for boot in RELEASED_BOOTS):
+        if arguments[:2] == ["-X", mark] or any(boot.format(module) in arguments[:-1] for boot in UNMARKED_BOOTS):
             return module
     return ""
 
@@ -4449,7 +4579,7 @@ KEY_PREFIXES = (
     *("pypi-", "AKIA", "ASIA", "AIza", "eyJ"),
 )
 # A program, and its flag that takes a password.
-PASSWORD_FLAGS = (("mysql", " -p"), ("login ", " -p "), ("sshpass", " -p "), ("sshpass", " -p"), ("redis-cli", " -a "))
+PASSWORD_FLAGS = (("mysql", " -p"), ("login ", " -p"), ("sshpass", " -p"), ("redis-cli", " -a "))
 SECRET_TAG = "[secret-"
 LONGEST_SECRET = 3000
 
@@ -4505,7 +4635,7 @@ def named_secrets(text: str, lowered: str) -> Iterator[tuple[int, int]]:
         if text[sign : sign + 1] in (":", "="):
             value = sign + 1 + run_length(text, sign + 1, " ", 3)
         elif text[end : end + 1] == " " and (name.startswith("--") or "secret_" in name or "_token" in name):
-            value = end + 1
+            value = end + run_length(text, end, " ", 9)
         else:
             continue
         if not lowered.startswith((*SCHEMES, "-"), value):
@@ -4523,8 +4653,10 @@ def credentials(text: str, lowered: str) -> Iterator[tuple[int, int]]:
                 yield start, end
     for program, flag in PASSWORD_FLAGS:
         for at in places_of(program, text):
-            if (place := text[at : at + 200].partition("\n")[0].find(flag)) >= 0:
-                yield value_at(text, at + place + len(flag))
+            place = text[at : at + 200].replace("\\\n", "  ").partition("\n")[0].find(flag)
+            if place >= 0:
+                value = at + place + len(flag)
+                yield value_at(text, value if program == "mysql" else value + run_length(text, value, " ", 9))
     for flag in (" -u ", " --user "):
         for at in places_of(flag, text):
             start, end = value_at(text, at + len(flag))
@@ -4766,42 +4898,37 @@ STATE_BYTES = 240 << 10
 SMALL_HISTORY = 1900
 SMALL_LOOPING_HISTORY = 8000
 ENTRY_BYTES = 35  # What a history's key and floor add to it.
-STATE_VERSION = 3  # Raise it when a field of a Record is renamed or changes its meaning.
+STATE_VERSION = 4  # Raise it when a field of a Record is renamed or changes its meaning.
 MARSHAL_VERSION = 4  # The newest that every supported Python reads, so hooks on different Pythons share their state.
 RECORDS = {kind.__name__: kind for kind in Record.__subclasses__()}
 
 
 def flattened(value: Any) -> Any:
     """Turn a record, or a list or mapping of them, into plain data."""
-    if isinstance(value, list):
-        return [flattened(item) for item in value]
+    if isinstance(value, Record):
+        fields = vars(value)
+        if value.nested:
+            fields = {**fields, **{name: flattened(getattr(value, name)) for name in value.nested}}
+        return type(value).__name__, fields
     if isinstance(value, dict):
-        return {key: flattened(item) for key, item in value.items()}
-    if value is None:
-        return None
-    fields = vars(value)
-    if value.nested:
-        fields = {**fields, **{name: flattened(getattr(value, name)) for name in value.nested}}
-    return type(value).__name__, fields
+        return dict(zip(value, map(flattened, value.values())))
+    return None if value is None else list(map(flattened, value))
 
 
 def restored(value: Any) -> Any:
     """Undo `flattened`."""
-    if isinstance(value, list):
-        return [restored(item) for item in value]
+    if isinstance(value, tuple):
+        record = object.__new__(RECORDS[value[0]])
+        record.__dict__ = fields = value[1]
+        for name in record.nested:
+            fields[name] = restored(fields[name])
+        return record
     if isinstance(value, dict):
-        return {key: restored(item) for key, item in value.items()}
-    if value is None:
-        return None
-    kind, fields = value
-    record = object.__new__(RECORDS[kind])
-    for name in record.nested:
-        fields[name] = restored(fields[name])
-    record.__dict__ = fields
-    return record
+        return dict(zip(value, map(restored, value.values())))
+    return None if value is None else list(map(restored, value))
 
 
-def pack(record: Record) -> bytes:
+def pack(record: Record | list[Record]) -> bytes:
     """Return a record as bytes."""
     return marshal.dumps(flattened(record), MARSHAL_VERSION)
 
@@ -4855,7 +4982,7 @@ class State:
             self.owner, run, self.others = marshal.loads(body)
             self.run = restored(run)
         elif meter := read_sealed(self.path("meter"), 0):
-            self.run.meter = unpack(meter)
+            self.run.meter, self.run.session.wake_ups = unpack(meter)
         if self.key in self.others:
             self.history = unpack(self.others.pop(self.key)[1])
 
@@ -4906,7 +5033,7 @@ class State:
         histories = self.packed_histories(STATE_BYTES - len(pack(self.run)))
         body = marshal.dumps((self.owner, flattened(self.run), histories), MARSHAL_VERSION)
         if has_budget:
-            write_file(self.path("meter"), [sealed(pack(self.run.meter), 0)])
+            write_file(self.path("meter"), [sealed(pack([self.run.meter, self.run.session.wake_ups]), 0)])
         # In place: a rename over a file makes ext4 flush it, and Windows cannot delete one that a reader has open.
         with open_private(self.path("state"), "r+b") as file:
             file.write(sealed(body, self.faults))
@@ -5175,6 +5302,8 @@ def case_steps(steps: list[Step], finding: Finding) -> list[Json]:
     if finding.files:  # The evidence of thrash outlives the history, so it is set out afresh.
         lap: list[Json] = [{"tool": "Read", "input": {"file_path": path}, "result": path} for path in finding.files]
         return lap + [{"event": "compact"}, *lap] * THRASH_COMPACTIONS
+    if finding.guard in ("dedup", "trim"):  # These never rest on anything before the last prompt.
+        steps = steps[max((index for index, step in enumerate(steps) if step.mark == "prompt"), default=0) :]
     recent = [step for step in steps[-HISTORY_STEPS:] if step.status not in ("declined", "cancelled")]
     case = []
     at = 0.0
@@ -5255,7 +5384,7 @@ def save_findings(engine: Engine, decision: Decision) -> None:
 
 # ---- Answers to the person's own commands
 
-ANSWER_WIDTH = 72  # What fits inside Claude Code's frame on a screen of 80 columns.
+ANSWER_WIDTH = 70  # What fits inside Claude Code's frame on a screen of 80 columns.
 DEEDS = {
     "warn": "warned the agent",
     "ask": "asked you",
@@ -5333,7 +5462,11 @@ def explanation(case: Json, width: int) -> list[str]:
     lines += ["", *wrapped("  " + field(case, "title" if is_addressed_to_model else "summary"), width, "  ")]
     lines += ["", *wrapped(REASONS.get(rule, ""), width), ""]
     lines += wrapped("If that was wrong, this writes a file to attach to a bug report. Read it first.", width)
-    return [*lines, f"  {own_command()} incidents export {field(case, 'id')[:8]} --expect none -o wrong.json"]
+    command = f"  {own_command()} incidents export {field(case, 'id')[:8]}"
+    flags = "--expect none -o wrong.json"
+    if len(command) + len(flags) < width or os.name == "nt":
+        return [*lines, f"{command} {flags}"]
+    return [*lines, f"{command} \\", f"    {flags}"]
 
 
 def state_in_words(config: Config, session: str) -> str:
@@ -5511,7 +5644,10 @@ def fail_open(raw: bytes, host: Host, error: BaseException) -> None:
     try:
         payload = parse_payload(raw)
         session = host.origin(payload).session
-        is_call = any(isinstance(event, CallStarting) for event in host.read(payload))
+        events = host.read(payload)
+        is_call = any(isinstance(event, CallStarting) for event in events)
+        if any(isinstance(event, Prompt) for event in events):
+            remove(session_file(session, "meter"))  # The new run must not inherit a spent budget.
     except Exception:
         start = raw[:8192]
         session = b"".join(start.partition(b'"session_id"')[2].split(b'"')[1:2]).decode("utf-8", "replace")
@@ -5800,7 +5936,7 @@ def changes(old: Json, new: Json, host: Host) -> list[str]:
 
 # What `install` had to create is listed in two of the entries, so `uninstall` needs no other file to undo it.
 RECEIPT = "added: "
-RECEIPT_EVENTS = ("SessionStart", "SessionEnd")
+RECEIPT_EVENTS = ("SessionStart", "SubagentStop")
 SLASH_COMMAND_MARK = "<!-- Written by `overloop install`, and removed by `overloop uninstall`. -->"
 SLASH_COMMAND = f"""---
 description: Show what overloop did in this session, explain its last block, or pause it
@@ -6157,6 +6293,12 @@ def plugin_folder(project: str) -> str:
         )
         if is_in_reach and os.path.isdir(field(copy, "installPath")):
             return str(copy["installPath"])
+    for path in settings_in_reach(project):  # A marketplace in a folder is run from there, with no install.
+        marketplaces = field(readable_settings(path), "extraKnownMarketplaces", dict)
+        source = field(field(marketplaces, "overloop", dict), "source", dict)
+        folder = os.path.join(repository_root(project), field(source, "path"))
+        if field(source, "source") == "directory" and os.path.isdir(os.path.join(folder, ".claude-plugin")):
+            return folder
     return ""
 
 
@@ -6359,10 +6501,10 @@ def write_scripts(registration: Registration, python: str) -> None:
 
 def checks_after_install(host: Host, registration: Registration, config: Config, project: str | None) -> list[Check]:
     """Find what would keep a new install from working, or is worth knowing about it."""
+    if host.name != ClaudeCode.name:
+        return host.checks(registration)
     own_files = [registration.path, slash_command_path(registration.path)]
     checks = list(check_tracking(own_files, project)) if project else []
-    if host.name != ClaudeCode.name:
-        return [*checks, *host.checks(registration)]
     files = files_in_force(project or ".")
     for path, settings in files.items():
         checks += [*check_overlap(config, settings, path), *check_neighbours(settings, path)]
@@ -6444,6 +6586,7 @@ def purge() -> None:
     for folder in (*folders, "lib", "bin", "model"):
         remove_if_empty(home(folder))
     remove_if_empty(home())
+    files.remove(launcher_path())  # On Windows, a launcher that is running may only go once it has ended.
     if left := list(filter(os.path.lexists, files)):
         raise OverloopError(f"could not delete {left[0]}; close the sessions that use overloop, and try again")
 
@@ -6480,6 +6623,8 @@ def uninstall(args: Namespace, config: Config) -> int:
         say(f"overloop is not in {abbreviated(path)}")
     if host.name == ClaudeCode.name:
         remove_slash_command(path)
+    if args.project and settings:
+        remove_if_empty(os.path.dirname(path))
     remaining = installs_for([args.project or ".", *known_projects()])
     if args.purge:
         purge()
@@ -6497,6 +6642,8 @@ def uninstall(args: Namespace, config: Config) -> int:
 
 # ---- The doctor
 
+UNREADABLE_FIX = "correct that file"
+
 
 def registered_python(install: Install, settings: Json) -> str:
     """Return the interpreter that Claude Code's entries name."""
@@ -6505,16 +6652,17 @@ def registered_python(install: Install, settings: Json) -> str:
     return next((python for python in pythons if not os.path.isfile(python)), pythons[0])
 
 
-def as_registered(entry: Json) -> Json:
+def as_registered(matcher: str, entry: Json) -> Json:
     """Return an entry without what may rightly differ from a new one, such as its receipt and its timeout."""
-    return {"args": field(entry, "args", list)[:7], "command": entry.get("command"), "bash": entry.get("bash")}
+    kept = {key: entry.get(key) for key in ("command", "bash", "async", "if")}
+    return {**kept, "args": field(entry, "args", list)[:7], "matcher": "" if matcher == "*" else matcher}
 
 
 def check_entries(install: Install, settings: Json, registration: Registration, fix: str) -> Check:
     """Check that a settings file has each of overloop's entries, once."""
-    own = own_entries(settings, install.host)
-    found = [(event, as_registered(entry)) for event, _, entry in own if module_of(entry) != "overloop_semantic"]
-    wanted = [(event, as_registered(entry)) for event, _, entry in registration.entries]
+    own = [each for each in own_entries(settings, install.host) if module_of(each[2]) != "overloop_semantic"]
+    found = [(event, as_registered(field(group, "matcher"), entry)) for event, group, entry in own]
+    wanted = [(event, as_registered(matcher, entry)) for event, matcher, entry in registration.entries]
     if missing := [event for event, entry in wanted if (event, entry) not in found]:
         return Check("registration", "fault", f"{install.path} has no current entry for {', '.join(missing)}", fix)
     if len(found) > len(wanted):
@@ -6531,7 +6679,9 @@ def check_program(install: Install, registration: Registration, python: str, fix
     needed = [home("lib", "overloop.py"), *registration.files]
     if install.host.name != ClaudeCode.name:
         needed.append(home("lib", "overloop_hosts", f"{install.host.name}.py"))
-    if gone := [path for path in [python, *needed] if not os.path.isfile(path)]:
+    if gone := [
+        path for path in [python, *needed] if not os.path.isfile(path) or (path in needed and not size_of(path))
+    ]:
         return Check("interpreter", "fault", f"{gone[0]} is gone, so the hook cannot run", fix)
     if not thorough:
         return Check("interpreter", "ok", python)
@@ -6606,7 +6756,7 @@ def check_claude_settings(project: str, installs: list[Install], config: Config,
         try:
             read_settings(path)
         except (OverloopError, OSError) as error:
-            yield Check("settings", "fault", str(error), "correct that file")
+            yield Check("settings", "fault", str(error), UNREADABLE_FIX)
     for path, settings in files.items():
         yield from check_neighbours(settings, path)
         yield from check_overlap(config, settings, path)
@@ -6638,13 +6788,13 @@ def check_settings(project: str, agent: str | None, config: Config, thorough: bo
         else:
             yield from check_install(install, config, thorough)
     agents = {install.host.name for install in installs} or {agent or ClaudeCode.name}
-    if ClaudeCode.name in agents:
-        yield from check_claude_settings(project, installs, config, thorough)
+    checks = list(check_claude_settings(project, installs, config, thorough)) if ClaudeCode.name in agents else []
+    yield from checks
     paths = [install.path for install in installs]
     for other in installs_for(known_projects()) if thorough else ():
         if other.path not in paths and agent in (None, other.host.name):
             yield Check("projects", "note", f"overloop is also in {other.path}; `doctor{other.flags()}` checks that")
-    if not installs:
+    if not installs and not any(check.fix == UNREADABLE_FIX for check in checks):  # It may well be in that file.
         missing = Install(host_named(agent or ClaudeCode.name), None, "", "settings")
         detail = f"overloop is not installed for {missing.host.title}, either for you or in {os.path.abspath(project)}"
         yield Check("registration", "fault", detail, f"run `{own_command()} install{missing.flags()}`")
@@ -6844,17 +6994,25 @@ def print_status_line(args: Namespace, config: Config) -> None:
     say(f"overloop: {', '.join(parts)}")
 
 
+def can_run(install: Install, project: str) -> bool:
+    """Tell whether an install's program is there."""
+    if install.route == "plugin":
+        return bool(plugin_folder(project))
+    is_claude = install.host.name == ClaudeCode.name
+    has_python = not is_claude or os.path.isfile(registered_python(install, readable_settings(install.path)))
+    return has_python and os.path.exists(home("lib", "overloop.py"))
+
+
 def set_up_document(projects: Sequence[str], config: Config) -> Json:
     """Describe where overloop is installed, and whether it works."""
     installs = installs_for(projects)
-    has_code = os.path.exists(home("lib", "overloop.py"))
     rows = [
         {"agent": install.host.name, "route": install.route, "path": install.path, "project": install.project or ""}
         for install in installs
     ]
     return {
         "home": home(),
-        "installed": any(has_code or install.route == "plugin" for install in installs),
+        "installed": any(can_run(install, project) for install in installs for project in projects),
         "installs": rows,
         "health": health(projects, config),
     }
@@ -7021,10 +7179,11 @@ def spills(args: Namespace, config: Config) -> int:
         for spill in [row_with_id(name, rows, "spills") for name in args.names]:
             show_spill(spill, args.json)
     elif args.action == "delete":
-        ids = {row["id"] for row in rows}
+        ids = {row["id"]: row for row in rows}
         whole_ids = [name for name in args.names if len(name) == 16 and not name.strip("0123456789abcdef")]
         missing = [name for name in whole_ids if name not in ids]
-        remove_spills([row_with_id(name, rows, "spills") for name in args.names if name not in missing], missing, args)
+        present = [ids.get(name) or row_with_id(name, rows, "spills") for name in args.names if name not in missing]
+        remove_spills(present, missing, args)
     else:
         old = set(expired("spill", config.spill_max_days, config.spill_max_mb))
         remove_spills([row for row in selected(rows, args) if args.all or row["id"] + ".txt" in old], [], args)

@@ -10,7 +10,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
-from overloop import BOOT, field
+from overloop import BOOT, field, path_for_cmd
 
 if TYPE_CHECKING:
     from overloop import Json
@@ -33,8 +33,9 @@ def scripts(agent: str, python: str, lib: str) -> dict[str, bytes]:
     boot = BOOT.format(f"overloop_hosts.{agent}")
     if os.name == "nt":
         one_line = f"exec({boot!r})"  # A batch file cannot hold a line break.
-        words = " ".join('"{}"'.format(word.replace("%", "%%")) for word in (python, "-I", "-S", "-c", one_line))
-        return {script_stem(agent, lib) + ".cmd": f'@{words} "%~dp0..\\lib" %*\r\n@exit /b 0\r\n'.encode("oem")}
+        program = f'"{path_for_cmd(python)}"' if path_for_cmd(python) else "py -3"
+        words = f'{program} -I -S -c "{one_line}"'
+        return {script_stem(agent, lib) + ".cmd": f'@{words} "%~dp0..\\lib" %*\r\n@exit /b 0\r\n'.encode()}
     command = shlex.join([python, "-I", "-S", "-c", boot, lib])
     return {script_stem(agent, lib): os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')}
 

@@ -199,6 +199,8 @@ def goes_too_far(finding: Json, case: Json) -> bool:
     """Tell whether a finding is stronger than a case allows."""
     expect = case["expect"]
     limit = ACTIONS.get(expect.get("at_most", "halt"), 0)
+    if finding["guard"] != expect.get("guard", finding["guard"]) and "overloop" in case and not expect["catch"]:
+        return False  # A report of one guard's wrong finding says nothing of the others.
     if finding["action"] == "replace":
         is_about_this_guard = expect.get("guard") == finding["guard"] and "replace" not in expect["catch"]
         return not limit and is_about_this_guard

@@ -128,3 +128,15 @@ def test_so_do_its_tokens(agent, transcript):
     hook_here(b'{"session_id": "session", ')
     transcript("second", 400)
     assert work(agent, 1) == ["halt"]
+
+
+@pytest.mark.logs_errors
+def test_after_a_fault_a_scheduled_prompt_still_resets_nothing_and_the_persons_does(agent, monkeypatch):
+    configure(budget_calls=3)
+    agent.call("CronCreate", {"prompt": "Check."}, "Scheduled")
+    hook_here(b'{"session_id": "session", ')
+    assert [(agent.prompt("Check."), work(agent, 1)[0])[1] for _ in range(3)] == ["", "warn", "halt"]
+    with monkeypatch.context() as scoped:
+        scoped.setattr(overloop.Engine, "judge", lambda *_: open("missing"))
+        agent.prompt("Go on.")
+    assert work(agent, 1) == [""]

@@ -72,7 +72,13 @@ def test_a_repeated_read_that_shows_something_new_is_progress(agent):
 
 
 @pytest.mark.parametrize(
-    "start", [lambda agent: start_task(agent, "npm run build"), lambda agent: agent.bash("npm run build > log &")]
+    "start",
+    [
+        lambda agent: start_task(agent, "npm run build"),
+        lambda agent: agent.bash("npm run build > log &"),
+        lambda agent: agent.bash("docker compose up -d"),
+        lambda agent: agent.bash("Start-Job { npm run build }", tool="PowerShell"),
+    ],
 )
 def test_a_background_build_fills_a_folder(agent, start):
     start(agent)
@@ -109,6 +115,11 @@ def test_once_the_background_task_is_over_the_third_is_blocked_again(agent, cloc
         ("kubectl get pods", "NAME   READY   STATUS\n" + "web-1  0/1     Init:0/1\n" * 12),
         ("pytest", "collected 12 items\n" + "tests/test_a.py ....\n" * 12 + "12 passed"),
         ("ps aux | grep server", "dev 411 server"),
+        ("sudo -u postgres psql", FAILURE),
+        ("bash -c 'curl localhost'", FAILURE),
+        ('test "$(curl -s localhost)" = ok', "Exit code 1"),
+        ("mvn verify", "Exit code 1\n[ERROR] java.net.ConnectException: Connection refused" + "\n[ERROR] See help" * 7),
+        ("make deploy 2>&1 | tail", FAILURE.partition("\n")[2]),
         ("pytest 2>&1 | tail", "E   ImportError: no module named cart"),
     ],
 )
@@ -122,8 +133,11 @@ def test_a_third_attempt_that_differs_gets_no_warning(agent):
     assert actions(agent.bash("git push", text) for text in (REFUSED, REFUSED, "Everything up-to-date")) == [""] * 3
 
 
-def test_equal_requests_in_one_message_are_meant(agent):
-    assert actions(agent.finish(*(agent.start_bash("curl localhost", LONG[:300]) for _ in range(12)))) == [""] * 12
+def test_equal_requests_in_one_message_are_meant_even_after_a_trial(agent):
+    agent.bash("curl localhost", LONG[:300])
+    assert (
+        actions(agent.finish(*(agent.start_bash("curl localhost", LONG[:300]) for _ in range(12)))).count("deny") == 0
+    )
 
 
 def test_an_mcp_job_that_says_it_is_running(agent):
@@ -282,7 +296,10 @@ def test_after_another_hook_sent_the_agent_back(agent):
     assert agent.fail(times=3) == ["", "", "deny"]
 
 
-@pytest.mark.parametrize("command", ["pytest tests/test_wait.py", "python watch.py", "pytest -k wait", "cat poll.log"])
+@pytest.mark.parametrize(
+    "command",
+    ["pytest tests/test_wait.py", "python watch.py", "pytest -k wait", "cat poll.log", "git commit -m 'no sleep now'"],
+)
 def test_a_files_name_does_not_make_a_wait(agent, command):
     assert agent.fail(command, times=3) == ["", "", "deny"]
 
@@ -477,7 +494,7 @@ def test_powershell(agent):
     def shell(command, text):
         return agent.bash(command, text, tool="PowerShell")
 
-    looks = {"Get-ChildItem C:\\src\\ | Select-Object Name": "a.cs", "git status 2>$null": "clean"}
+    looks = {"Get-ChildItem C:\\src\\ | Where-Object { $_.Length -gt 1 }": "a.cs", "git status 2>$null": "clean"}
     assert actions(shell(*call) for look in looks.items() for call in (("dotnet build", FAILURE), look)) == [""] * 4
     assert shell("dotnet build", FAILURE).action == "deny"
     shell("Get-ChildItem C:\\src\\; Remove-Item obj", "")
@@ -506,3 +523,74 @@ def test_heeded_blocks_never_add_up_to_a_halt(agent):
     for n in range(8):
         assert agent.fail(f"make {n}", times=3)[2] == "deny"
     assert totals()["halts"] == 0 and len(report("incidents")["incidents"]) >= 1
+
+
+@pytest.mark.parametrize("sibling", [lambda n: "make other", lambda n: f"pytest test_{n}.py"], ids=["loops", "works"])
+def test_a_loop_beside_a_busy_sibling_is_doubtful_and_still_ends(clock, sibling):
+    results = []
+    for n in range(9):
+        Agent(agent="sibling").bash(sibling(n), "Exit code 1\nno")
+        results += Agent(agent="looper").fail()
+    assert all(action in ("", "warn") for action in results[:5]) and results[-1] == "halt"
+
+
+def test_a_piped_failure_that_prints_its_duration(agent):
+    texts = [f"FAILED t.py::a - KeyError: 'x'\n{LONG[:300]}\n1 failed in 0.{n + 10}s" for n in range(6)]
+    results = [agent.bash("pytest -q 2>&1 | tail", text) for text in texts]
+    assert [result.shown for result in results[:5]] == texts[:5] and results[5].action == "deny"
+
+
+def test_different_errors_behind_one_closing_line(agent):
+    for name in ("cart", "total", "price", "tax", "order"):
+        error = f"error[E0425]: cannot find `{name}`\n --> src/{name}.rs:4:1\n{LONG}error: could not compile `app`"
+        assert agent.bash("cargo build", f"Exit code 101\n{error}").action == ""
+        agent.edit(new=name)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda agent, n: agent.call("TaskUpdate", {"taskId": str(n)}, f"Updated task {n}"),
+        lambda agent, n: agent.bash("git branch --show-current", "main"),
+        lambda agent, n: [agent.bash(f"cat {n}{name}", f"{n}{name}") for name in "abcdef"],
+    ],
+    ids=["a to-do", "the branch", "six reads"],
+)
+def test_what_only_looks_busy_does_not_hide_a_loop(agent, between):
+    assert "halt" in [action for n in range(10) for action in (agent.fail()[0], between(agent, n))]
+
+
+def test_a_slow_read_loop_ends_though_blocks_invite_it_again(agent, project, clock):
+    (project / "a").write_text(BIG)
+    results = []
+    for _ in range(10):
+        results.append(agent.read(project / "a").action)
+        clock[0] += 25
+    assert results[-1] == "halt"
+
+
+def test_a_prompt_clears_a_tasks_record(agent):
+    for n in range(2):
+        Agent(agent=f"sub{n}").fail(times=6), agent.finish(delegate(agent, f"sub{n}"))
+    agent.prompt("I fixed the Makefile.")
+    assert agent.finish(delegate(agent, "sub2"))[0].action == ""
+
+
+def test_changing_output_that_merely_mentions_an_error_is_no_loop(agent):
+    texts = [f"12:00:{n + 10} ERROR retry\n{LONG[:300]}" for n in range(8)]
+    assert actions(agent.bash("docker logs app | tail", text) for text in texts) == [""] * 8
+
+
+def test_a_plan_that_is_looked_at_between_stretches_of_reading(agent):
+    for n in range(9):
+        assert agent.bash("cat plan.md", "- read the code").action == ""
+        assert all_ran([agent.bash(f"cat {n}{name}", f"{n}{name}") for name in "abcdef"])
+
+
+def test_a_failure_that_only_says_what_it_was_starting_is_sure(agent):
+    assert actions(agent.bash("./etl", "Exit code 137\nProcessing users.csv\nKilled") for _ in range(3))[2] == "deny"
+
+
+def test_what_another_agent_did_before_the_first_attempt_casts_no_doubt(agent):
+    agent.bash("ls", "a"), Agent(agent="helper").bash("pip install a", "done")
+    assert agent.fail(times=3) == ["", "", "deny"]

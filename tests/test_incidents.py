@@ -124,6 +124,7 @@ KEY = "Zq8" + "xW3v" * 6
         "AccountName=a;AccountKey={};",
         "docker login -u me -p {} registry",
         "sshpass -p {} ssh host",
+        "docker login \\\n  -p{}",
         "aws configure set aws_secret_access_key {}",
     ],
 )
@@ -194,7 +195,7 @@ def test_the_webhook_recipe(agent):
     assert [document["id"] for document in received] == [incidents()[0]["id"]]
 
 
-@pytest.mark.parametrize("form", ["psql postgres://app:{}@db/x", "--password {}", "Bearer {}"])
+@pytest.mark.parametrize("form", ["postgres://app:{}@db/x", "--password {}", "Bearer {}"])
 def test_secrets_are_masked_before_any_text_is_cut(data, form):
     secret = form.format(KEY)
     for shift in range(0, 48, 4):

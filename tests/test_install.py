@@ -92,7 +92,7 @@ def test_project(project, home, monkeypatch):
     monkeypatch.chdir(project / "src")
     assert cli("install", "--project").code == 0 and not (home / ".claude").exists() and not faults()
     assert "PreToolUse" in (project / ".claude" / "settings.local.json").read_text()
-    assert cli("uninstall", "--project").code == 0 and list((project / ".claude").iterdir()) == []
+    assert cli("uninstall", "--project").code == 0 and not (project / ".claude").exists()
     assert "is not a folder" in cli("install", "--project", "nowhere").err
 
 

@@ -111,7 +111,7 @@ def test_slash_overloop_shows_this_session_and_starts_no_run(agent):
     agent.prompt(), agent.fail(times=6), Agent("other").fail(times=3)
     answer = agent.slash()
     assert "in deny mode" in answer and "Loops: 1 (4 blocks" in answer and "Calls in this run: 6 of 100" in answer
-    assert totals("--session", "session")["runs"] == 1 and max(map(len, answer.splitlines())) <= 72
+    assert totals("--session", "session")["runs"] == 1 and max(map(len, answer.splitlines())) <= 70
     assert "'wyh' is not known" in agent.slash("wyh") and "not a length of time" in agent.slash("pause soon")
     assert agent.send("UserPromptExpansion", command_name="other", command_args="") == {}
 
@@ -137,7 +137,7 @@ def test_why_explains_any_guard_and_its_export_replays(agent, project, rule):
     answer = agent.slash("why")
     assert f"`{rule}`" in answer and f"`{rule}`" in cli("why").out and report("why")["finding"]["rule"] == rule
     assert "has not blocked" in Agent("other").slash("why")
-    arguments = answer.splitlines()[-1].partition(" incidents ")[2].split()
+    arguments = answer.replace("\\\n", "").partition(" incidents ")[2].split()
     assert cli("incidents", *arguments).code == 0 and cli("eval", "wrong.json").code == 1
     assert cli("incidents", *arguments[:2], "-o", "right.json").code == cli("eval", "right.json").code == 0
     assert len(report("incidents")["incidents"]) == (1 if rule == "repeat" else 0)
@@ -212,3 +212,17 @@ def test_everything_fits_80_columns(agent, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     for command in (["stats"], ["spills"], ["incidents"], ["why"], ["alert"], ["pause"], ["uninstall"], ["install"]):
         assert max(map(len, cli(*command).out.splitlines())) <= 80, command
+
+
+def test_ask_never_asks_about_a_read(agent, project):
+    configure(mode="ask")
+    (project / "a").write_text(BIG)
+    assert [agent.read(project / "a").action for _ in range(4)] == ["", "deny", "", "deny"]
+
+
+def test_a_report_of_a_wrong_read_block_passes_once_that_guard_is_off_whatever_came_before(agent, project):
+    agent.fail(times=3), blocked_read(agent, project)
+    cli("incidents", "export", report("why")["finding"]["id"], "--expect", "none", "-o", "wrong.json")
+    assert "(read)" in cli("eval", "wrong.json").out
+    configure(dedup_enabled=False)
+    assert cli("eval", "wrong.json").code == 0

@@ -27,7 +27,15 @@ def preview_of(agent, *middle):
         *("curl https://example.com/build", "python report.py", "python test_data.py", "sudo tail -400 build.log"),
         *("make && git diff", "make; cat out.txt", "pytest --collect-only", "make help", "npm ls", "npm run report"),
         *("make | tail -300", "pytest | grep FAILED", "docker logs test", "kubectl logs build", "git show test"),
-        *("./show.sh", "cd src", "echo test"),
+        *("./show.sh", "cd src", "echo test", "sqlite3 test.db .dump", "tree tests", "awk 'NR>5' test.csv", "make -n"),
+        *("go doc sync", "uv run check_rows.py", "mvn dependency:tree", "./gradlew tasks", "ruff format --diff"),
+        *(
+            "sh -c 'cat test'",
+            "docker exec test env",
+            "git push --dry-run",
+            "docker inspect my-test-db",
+            "cargo run -- check",
+        ),
     ],
 )
 def test_what_may_be_the_answer_is_left_whole(agent, command):
@@ -47,6 +55,9 @@ def test_what_may_be_the_answer_is_left_whole(agent, command):
             "g++ a.c",
         ),
         *("git add -A && git commit -m 'a; cat b'", "git push", "docker build .", "rm -rf out; echo go; tsc"),
+        *("npm i", "yarn", "pnpm --filter web test", "uv run --frozen pytest -n 4", "make -j$(nproc)", "node --test"),
+        *("python3.11 -u -m pytest", "./configure && make", "docker compose exec web pytest", "gcc-12 a.c"),
+        *("python manage.py test", "go test -v | grep -v RUN", "git commit -m list", "mvn -q clean package"),
     ],
 )
 def test_a_log_is_trimmed(agent, command):
@@ -149,3 +160,24 @@ def test_a_linked_data_folder_is_named_by_its_real_path(agent, data, tmp_path):
 def test_a_number_trims_everything_again(agent):
     configure(truncate_max_chars="12k")
     assert [agent.bash("git log", TEXT[:size]).action for size in (12000, 12001)] == ["", "replace"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["make: *** No rule to make target 'gen.h'.  Stop."],
+        ["Segmentation fault (core dumped)"],
+        ["thread 'adds' panicked at t.rs:101:38:", "assertion `left == right`"],
+        ["  ● cart › adds", "    Expected: 30", "      at cart.test.js:9:20"],
+        ["E   assert 1 == 2"],
+        [f"ERROR: test_case_{n} (tests.Case)" for n in range(9)],
+    ],
+)
+def test_other_tools_errors(agent, lines):
+    shown = preview_of(agent, *(piece for line in lines for piece in (line, *([""] if "●" in line else []))))
+    assert all(f"] {line}\n" in shown for line in lines)
+
+
+def test_a_passing_test_with_error_in_its_name_is_none(agent):
+    shown = preview_of(agent, *(f"ok {n} - handles error case {n}" for n in range(99)), "not ok 100 - adds")
+    assert "handles error" not in shown and "left out" not in shown and "not ok 100" in shown

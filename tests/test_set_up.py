@@ -37,14 +37,20 @@ def move_to_another_machine(settings):
 
 
 def lose_every_receipt(settings):
-    del settings["hooks"]["SessionStart"], settings["hooks"]["SessionEnd"]
+    del settings["hooks"]["SessionStart"], settings["hooks"]["SubagentStop"]
 
 
 @pytest.mark.parametrize("had_file", [True, False])
 @pytest.mark.parametrize("repair", [True, False], ids=["install again", "only uninstall"])
 @pytest.mark.parametrize(
     "damage",
-    [double, move_to_another_machine, lambda settings: settings["hooks"].pop("SessionStart"), lose_every_receipt],
+    [
+        double,
+        move_to_another_machine,
+        lambda settings: settings["hooks"].pop("SessionStart"),
+        lose_every_receipt,
+        lambda settings: settings["hooks"]["PreToolUse"][0].update(matcher="Edit"),
+    ],
 )
 def test_damaged_entries_are_mended_and_leave_nothing(settings_file, damage, repair, had_file):
     if had_file:

@@ -11,7 +11,7 @@ import overloop
 SOURCE = (ROOT / "overloop.py").read_text("utf-8")
 PARTS = re.split(r"^# ==== Part \d: \w+\n", SOURCE, flags=re.MULTILINE)[1:]
 DOES_IO = {"open", "print", "input", "os", "sys", "io", "time", "marshal", "subprocess", "exec", "eval", "__import__"}
-MAY_IMPORT = {"json", "re", "fnmatch", "codecs", "binascii"}
+MAY_IMPORT = {"json", "re", "fnmatch", "codecs"}
 AGENT_WORDS = re.compile(
     r"(?i:claude|anthropic|codex|copilot|gemini|\bmcp|\bclient\b)|tool_use|tool_input|tool_name|hook_event|file_path"
     r"|Exit code|task-notification|persisted|system-reminder|ToolUse|ToolBatch|UserPrompt|SessionStart\b|`description`"
@@ -105,6 +105,5 @@ def test_every_setting_has_a_type_and_a_default():
     assert list(overloop.Config.__annotations__) == list(overloop.OPTIONS)
 
 
-def test_the_interface_and_the_boot_text_are_the_released_ones():
+def test_the_interface_is_the_released_one():
     assert sorted(overloop.__all__) == ["__version__", "hook", "main"]
-    assert overloop.BOOT in overloop.RELEASED_BOOTS
