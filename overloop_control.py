@@ -491,6 +491,7 @@ REFUSED_OPTIONS = {
     **dict.fromkeys(["--bg", "--background", "--cloud", "--remote", "--environment", "--desktop"], ELSEWHERE),
 }
 NO_TRANSCRIPT_OPTION, NO_TRANSCRIPT_VARIABLE = "--no-session-persistence", "CLAUDE_CODE_SKIP_PROMPT_HISTORY"
+NAME_OF_CLAUDE = re.compile(r"claude\S*", re.IGNORECASE)
 # In these rules one leading slash stands for the folder of the settings file.
 RULE_FROM_FILE = re.compile(r"^(Read|Edit|Write|MultiEdit|NotebookEdit|NotebookRead|Glob|Grep)\(/(?!/)")
 
@@ -499,9 +500,10 @@ class Command:
     """A command line that starts Claude Code, perhaps through a program such as `npx` or `timeout`."""
 
     def __init__(self, words: list[str]) -> None:
-        named = [index for index, word in enumerate(words) if os.path.basename(word).lower().startswith("claude")]
+        named = [index for index, word in enumerate(words) if NAME_OF_CLAUDE.fullmatch(os.path.basename(word))]
         ends = [index for index, word in enumerate(words) if word == "--" and index > min(named, default=0)]
         end = min(ends, default=len(words))
+        self.names_claude = bool(named)
         self.words = words[:end]
         self.rest = words[end:]  # After its own `--`, Claude Code reads no option.
 
@@ -663,8 +665,10 @@ def unwritable_data(view: View) -> Iterator[str]:
         yield f"the hook cannot write to {view.home} ({error.strerror}); set {HOME_VARIABLE} to a folder that it can"
 
 
-def cautions(view: View) -> Iterator[str]:
+def cautions(command: Command, view: View) -> Iterator[str]:
     """Say what makes the job less bounded than it may seem."""
+    if not command.names_claude:
+        yield f"the job is guarded only if {command.words[0]} passes the added --settings option on to Claude Code"
     yield from view.notes
     for key in PINNED_KEYS:
         source = view.source(key)
@@ -818,8 +822,8 @@ COUNTED = {
     "outputs_trimmed": ("output", "trimmed"),
 }
 NEVER_RAN = (
-    "WARNING: the hook never ran, so this job was NOT GUARDED and had no budget. Either Claude Code did not start a "
-    "session, or it dropped the settings. It drops them all if one value in your --settings is invalid."
+    "WARNING: the hook never ran, so this job was NOT GUARDED and had no budget. Claude Code started no session, was "
+    "not passed the added --settings option, or dropped those settings, as it does if one of yours is invalid."
 )
 
 
@@ -834,7 +838,7 @@ def describe_counts(rows: list[Json]) -> str:
     for row in rows:
         sums.update({name: field(row.get("counts"), name, int) for name in COUNTED})
     parts = [f"{counted(sums[name], noun)} {verb}" for name, (noun, verb) in COUNTED.items() if sums[name] > 0]
-    return ", ".join(parts) or "nothing blocked or trimmed"
+    return ", ".join(parts) or "no loop found and nothing trimmed"
 
 
 def describe_budgets(view: View) -> str:
@@ -843,6 +847,13 @@ def describe_budgets(view: View) -> str:
     if not limits or view.config.mode == "warn":
         return "no budget"
     return "a budget of " + " and ".join(limits)
+
+
+def this_copy() -> str:
+    """Return a command that runs this code. The launcher will not do if it belongs to another release."""
+    if overloop.read_file(overloop.home("lib", "overloop.py")) in (b"", own_code()):
+        return overloop.own_command()
+    return shlex.join([sys.executable, os.path.abspath(sys.argv[0])])
 
 
 def summary(job: Job, view: View) -> Iterator[str]:
@@ -866,7 +877,7 @@ def summary(job: Job, view: View) -> Iterator[str]:
     if of_job := [halt for halt in halts if ends_the_job(halt)]:
         yield f"HALTED the job: {of_job[-1]['halt']}"
     if halts:
-        yield f"to see why, run: {overloop.own_command()} why --session {shlex.quote(halts[-1]['session'])}"
+        yield f"to see why, run: {this_copy()} why --session {shlex.quote(halts[-1]['session'])}"
 
 
 def guard(command: Command, given: Layer, view: View) -> int:
@@ -874,7 +885,7 @@ def guard(command: Command, given: Layer, view: View) -> int:
     with closing(Relay()) as relay, new_job(view) as job:
         job.write_settings(given)
         job.test_hook()
-        for caution in cautions(view):
+        for caution in cautions(command, view):
             tell(caution + ".")
         child = start(command.with_settings(job.settings_file), job)
         relay.attach(child)

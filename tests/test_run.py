@@ -94,7 +94,7 @@ def settings_given(job, *words):
 def test_streams_and_the_exit_code_pass_through(job, temp):
     done = job("os.write(1, sys.stdin.buffer.read()); os.write(2, b'mine'); sys.exit(7)", stdin=b"\xff\x00in")
     assert (done.returncode, done.stdout) == (7, b"\xff\x00in")
-    assert flowing(done.stderr) == "mineoverloop: guarded with no budget; nothing blocked or trimmed."
+    assert flowing(done.stderr) == "mineoverloop: guarded with no budget; no loop found and nothing trimmed."
     assert list(temp.iterdir()) == []
 
 
@@ -125,7 +125,8 @@ def test_other_open_files_pass_through(job):
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_reaches_the_command_which_may_finish_its_work(claude, temp, name):
-    code = f"signal.signal(signal.{name}, lambda *_: sys.exit(9)); print(flush=True); time.sleep(300)"
+    code = f"signal.signal(signal.{name}, lambda *_: sys.exit(9)); print(flush=True)\n"
+    code += "for _ in range(1200): time.sleep(0.1)"  # Python holds back a signal that comes just as a sleep begins.
     number = getattr(signal, name)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     heed = {"preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}  # The tests may run under nohup.
@@ -194,6 +195,10 @@ def test_it_says_when_the_hook_never_ran(claude):
     done = run(*RUN, *claude, "pass")
     assert done.returncode == 0 and "NOT GUARDED and had no budget" in flowing(done.stderr)
     assert b"guarded with" not in done.stderr
+
+
+def test_it_says_at_once_when_the_command_may_not_be_claude_code():
+    assert "guarded only if" in flowing(run(*RUN, sys.executable, "-c", "'claude -p hello'").stderr)
 
 
 def test_it_says_so_without_waiting_for_the_end(claude):
@@ -335,7 +340,9 @@ def test_another_release_that_is_installed(refusal, job, data):
     install()
     (data / "lib" / "overloop.py").write_text('__version__ = "0.0.1"')
     assert "another release" in refusal()
-    assert job("", "--setting-sources", "project").returncode == 0
+    configure(budget_calls=1)
+    halted = job("calls(2)", "--setting-sources", "project")
+    assert halted.returncode == 3 and "overloop.py" in flowing(halted.stderr).partition("to see why")[2]
 
 
 # ---- The settings
@@ -422,7 +429,7 @@ def test_a_loop_halts_the_job_with_no_install(play, project, home, release, sour
 def test_a_good_job_exits_0_with_its_own_output(play):
     played = play(*touches(2), client.say("All built."), plain=True)
     assert (played["code"], played["events"]) == (0, ["All built.\n"])
-    assert played["said"] == "overloop: guarded with no budget; nothing blocked or trimmed."
+    assert played["said"] == "overloop: guarded with no budget; no loop found and nothing trimmed."
 
 
 @pytest.mark.system
