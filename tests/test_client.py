@@ -212,6 +212,7 @@ def test_halt_and_the_next_prompt(play):
 def test_a_plain_print_run_says_why_it_was_halted(play):
     played = play(*[FAILS] * 9, plain=True)
     assert played["code"] == 0 and "overloop: the turn was ended." in played["stderr"]
+    assert "added:" not in played["stderr"]
     assert play(bash("true"), plain=True)["stderr"] == ""
     for script, stopped in (([FAILS] * 9, True), ([FAILS], False)):
         (result,) = play(*script, plain=True, args=["--output-format", "json"])["events"]
@@ -225,7 +226,7 @@ def test_a_halted_subagents_parent_learns_why(play, background):
     context = "".join(made["context"] for made in played["calls"] if made["agent"] == "main")
     assert "was stopped before it finished" in context and "no such target" in context
     assert "was stopped before it finished" in told(played)
-    assert "was stopped before it finished" in played["stderr"]
+    assert 'overloop: subagent "task" was stopped' in played["stderr"]
     assert report("scan")["totals"]["halts"] == totals()["halts"] == 1
 
 

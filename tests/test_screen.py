@@ -6,7 +6,7 @@ import re
 import shlex
 
 import pytest
-from support import LONG, build_log, configure, need, run, totals
+from support import LONG, build_log, cli, configure, need, run, totals
 
 client = pytest.importorskip("client", reason="Claude Code is driven on Linux only")
 routes = pytest.importorskip("routes")
@@ -141,12 +141,15 @@ def test_the_commands_need_no_model(start, release):
     assert totals()["runs"] <= 3
 
 
-def test_why_explains_a_blocked_read(start, project):
+def test_why_explains_a_blocked_read_and_its_command_works_as_shown(start, project):
     (project / "a.txt").write_text(LONG * 50)
     with start() as session:
         turn(session, *[call("Read", file_path="a.txt")] * 2)
-        why = words(command(session, "/overloop why"))
-    assert "a.txt" in why and "--expect none" in why
+        why = command(session, "/overloop why")
+    assert "a.txt" in why
+    export = re.search(r"\S*overloop incidents export.*?wrong\.json", why, re.DOTALL)[0]
+    assert run("sh", "-c", export).returncode == 0
+    assert cli("eval", "wrong.json").code == 1
 
 
 def test_the_list_of_hooks_shows_the_name(start, pyz):
