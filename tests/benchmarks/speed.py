@@ -1,4 +1,4 @@
-"""What overloop costs, on Linux: `python3 tests/benchmarks/speed.py [hooks] [trim] [stats] [client]`.
+"""What overloop costs, on Linux: `python3 tests/benchmarks/speed.py [hooks] [trim] [stats] [projects] [client]`.
 
 Hook processes are timed in interleaved rounds, and given as medians and as ratios to a bare interpreter in the same
 rounds. unwedge 0.2.0 is installed from PyPI to stand beside them. All runs in scratch homes.
@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
@@ -27,6 +28,7 @@ ROUNDS = 100
 UNWEDGE_HISTORY = """
 import json, sys
 from pathlib import Path
+from unittest import mock
 from unwedge.adapters.claude_code import turn_from_hook
 from unwedge.store import SessionStore
 store = SessionStore(Path(sys.argv[1]), "claude-code", "long")
@@ -105,7 +107,7 @@ def hooks(command, unwedge):
     for name, took in medians.items():
         print(f"{name:30} {took:8.1f} ms {took / medians['bare python -I -S']:7.2f} x bare")
     print(f"call 10,000 / call 10: {medians['overloop, whole call 10,000'] / medians['overloop, whole call 10']:.3f}")
-    print(f"state: {os.path.getsize(overloop.state_path('long')) / 1024:.0f} KB")
+    print(f"state: {os.path.getsize(overloop.session_file('long', 'state')) / 1024:.0f} KB")
     print(f"peak memory: {max(peak_megabytes(command, json.dumps(e).encode()) for e in events('long', 20000)):.1f} MB")
 
 
@@ -123,7 +125,7 @@ def trim(command, _):
             event["tool_response"].update(persistedOutputPath=str(saved), persistedOutputSize=saved.stat().st_size)
             raw = json.dumps({**event, "tool_use_id": f"{name}{megabytes}"}).encode()
             took = statistics.median(timed(command, raw) for _ in range(3))
-            assert overloop.list_stored("spills")[0]["bytes"] == saved.stat().st_size
+            assert overloop.list_spills()[0]["bytes"] == saved.stat().st_size
             print(f"trim {megabytes:3} MB, {name:11} {took:6.0f} ms {peak_megabytes(command, raw):5.1f} MB")
 
 
@@ -143,11 +145,28 @@ def stats(*_):
             }
             for n in range(50)
         ]
-        overloop.record(rows, now)
+        if overloop.record(rows):
+            overloop.fold_ledger(now)
     command = [sys.executable, str(build.DIST / "overloop.pyz"), "stats", "--json"]
     assert json.loads(subprocess.check_output(command))["totals"]["loops_blocked"] - before == 10**6
     took, size = statistics.median(timed(command) for _ in range(7)), os.path.getsize(overloop.home("ledger.jsonl"))
     print(f"stats --json after a million events: {took:.0f} ms; ledger {size / 2**20:.1f} MB")
+
+
+def projects(*_):
+    """Fold a ledger of 50,000 projects, and see how long that holds its lock."""
+    now, lock = time.time(), overloop.lock
+    names = ({"project": f"/work/job{n}", "session": f"{n:036}"} for n in range(50000))
+    overloop.record([{"time": int(now), **name, "guard": "run", "runs": 1} for name in names])
+    line = [overloop.launcher_path(), "stats", "--line"]
+    unfolded, taken = timed(line), []
+    with mock.patch.object(overloop, "lock", lambda path: (taken.append(time.perf_counter()), lock(path))[1]):
+        start = time.perf_counter()
+        overloop.fold_ledger(now)
+        end = time.perf_counter()
+    assert overloop.total(overloop.read_ledger()[0])["runs"] == 50000
+    print(f"50,000 projects: folding takes {end - start:.2f} s, and holds the lock for {end - taken[0]:.3f} s")
+    print(f"stats --line: {unfolded:.0f} ms before that, {statistics.median(timed(line) for _ in range(7)):.0f} ms after")
 
 
 def in_client(*_):
@@ -172,7 +191,7 @@ def in_client(*_):
 
 
 def main(names):
-    benchmarks = {"hooks": hooks, "trim": trim, "stats": stats, "client": in_client}
+    benchmarks = {"hooks": hooks, "trim": trim, "stats": stats, "projects": projects, "client": in_client}
     build.pyz()
     build.client()
     unwedge, path = build.environment("unwedge", ["unwedge==0.2.0"]), os.defpath + ":/usr/sbin"
