@@ -193,7 +193,7 @@ def in_client(*_):
 def main(names):
     benchmarks = {"hooks": hooks, "trim": trim, "stats": stats, "projects": projects, "client": in_client}
     build.pyz()
-    build.client()
+    build.agents()
     unwedge, path = build.environment("unwedge", ["unwedge==0.2.0"]), os.defpath + ":/usr/sbin"
     for name in names or benchmarks:
         os.environ.clear()
