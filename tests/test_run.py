@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, TOOLS, build_log, cli, configure, install, need, posix_only, report, run, totals
+from wine import PYTHON_FOLDER, Wine, windows_path
 
 import overloop
 import overloop_control
@@ -548,6 +549,25 @@ def test_config_shows_what_a_hook_really_sees(play, home, project, monkeypatch):
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / ".claude"))
     shown = report("config")["settings"]
     assert [shown[key]["value"] for key in keys] == [int(seen[key.upper()]) for key in keys] == [11, 12, 12, 14, 15, 16]
+
+
+# ---- Windows Python, under Wine
+
+
+@pytest.mark.system
+def test_config_and_run_on_windows(claude, home, project, pyz, tmp_path, temp):
+    need(shutil.which("wine") and PYTHON_FOLDER.is_dir(), "Wine or Windows Python is missing; .ci/run installs them")
+    python = windows_path(PYTHON_FOLDER / "python.exe")
+    here = {"cwd": windows_path(project), "env": {"USERPROFILE": windows_path(home), "TEMP": windows_path(temp)}}
+    write_json(project / "mine.json", {"permissions": {"deny": ["Read(/a)"]}})
+    code = STARTS + "calls(2); print(settings['permissions']['deny'][0])"
+    (tmp_path / "wine").mkdir()
+    with Wine(tmp_path / "wine", client.unshare()) as wine:
+        assert wine.run(python, windows_path(pyz), "config", "set", "budget_calls", "1", **here).returncode == 0
+        words = [python, windows_path(claude[1]), code, "--settings", "mine.json"]
+        done = wine.run(python, windows_path(pyz), "run", "--", *words, **here)
+    assert (done.returncode, flowing(done.stdout)) == (3, f"Read(//z{project}/a)"), done.stderr
+    assert list(temp.iterdir()) == []
 
 
 # ---- The manual's recipes
