@@ -1,4 +1,4 @@
-"""The packaged VS Code extension, driven in a real workbench. The steps are in vscode-extension/e2e/suite.ts."""
+"""The packaged VS Code extension, driven in a real workbench. The steps are in vscode-extension/e2e/chapters/."""
 
 import os
 import re
@@ -57,7 +57,8 @@ def test_the_packaged_extension_works_in_a_workbench(tmp_path):
 
     code, report = run_suite(env)
 
-    steps = re.findall(r"^step\(", (EXTENSION / "e2e" / "suite.ts").read_text(encoding="utf-8"), re.MULTILINE)
+    chapters = "".join(path.read_text(encoding="utf-8") for path in (EXTENSION / "e2e" / "chapters").glob("*.ts"))
+    steps = re.findall(r"^step\(", chapters, re.MULTILINE)
     print(report)
     assert code == 0, "a step failed; the report is in the captured output"
     assert steps

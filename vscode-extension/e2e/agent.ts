@@ -58,9 +58,18 @@ export class Agent {
     this.call("Bash", { command }, { response, shown: output.slice(0, CLIENT_LIMIT) });
   }
 
-  /** Tries a failing command `attempts` times: the third is blocked and the sixth halts. */
-  fail(command: string, attempts: number, error = "Error: cannot find module 'left-pad'"): void {
-    for (let i = 0; i < attempts; i++) this.call("Bash", { command }, { error: `Exit code 2\n${error}` });
+  /** Tries a failing command, and returns the number of blocks. The third attempt is blocked and the sixth halts. */
+  fail(command: string, attempts: number, error = "Error: cannot find module 'left-pad'"): number {
+    return this.failCall("Bash", { command }, attempts, `Exit code 2\n${error}`);
+  }
+
+  failCall(tool: string, input: object, attempts: number, error: string): number {
+    const ran = Array.from({ length: attempts }, () => this.call(tool, input, { error }));
+    return ran.filter((didRun) => !didRun).length;
+  }
+
+  callMcp(tool: string, input: object, text: string): void {
+    this.call(tool, input, { response: [{ type: "text", text }], shown: text });
   }
 
   /** Reads a new file twice; the second read is blocked. */
@@ -85,7 +94,8 @@ export class Agent {
         tool_response: { stdout: buildLog(command, 250), stderr: "", interrupted: false },
       }),
     );
-    this.python([path.join(EXTENSION, "e2e", "feed.py"), this.pyz, String(daysAgo)], events.join("\n"));
+    const spills = path.join(this.sandbox.data, "spill");
+    this.python([path.join(EXTENSION, "e2e", "feed.py"), this.pyz, spills, String(daysAgo)], events.join("\n"));
   }
 
   /** Returns false if the hook kept the call from running. */

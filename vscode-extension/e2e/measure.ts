@@ -41,6 +41,7 @@ async function measure(session: Session): Promise<void> {
   sandbox.providePython();
   agent.overloop(["install"]);
   const ui = await session.open();
+  await shows(ui.status, /^0 loops/);
   await ui.status.click();
   await shows(ui.welcome("Spills"), /^No spills yet/);
   await updates(session, ui, 0);

@@ -9,6 +9,7 @@ export const REPOSITORY = path.dirname(EXTENSION);
 
 /** Linked into the sandbox's PATH, which holds nothing else, so the machine's own `claude` is out of reach. */
 const SYSTEM_PROGRAMS = ["sh", "bash", "env"];
+const PLUGIN = "overloop@overloop";
 
 export function which(program: string): string {
   const found = (process.env.PATH ?? "").split(path.delimiter).map((folder) => path.join(folder, program));
@@ -34,6 +35,8 @@ export class Sandbox {
 
   constructor() {
     for (const program of SYSTEM_PROGRAMS) fs.symlinkSync(which(program), path.join(this.bin, program));
+    // `install --project` writes to the nearest repository, which must not be one outside the sandbox.
+    fs.writeFileSync(path.join(this.folder("my home/web shop/.git"), "HEAD"), "ref: refs/heads/main\n");
   }
 
   folder(name: string): string {
@@ -50,8 +53,31 @@ export class Sandbox {
   }
 
   /** The sandbox starts with no Python on its PATH. */
-  providePython(name = "python3"): void {
-    fs.symlinkSync(this.python, path.join(this.bin, name));
+  providePython(): void {
+    const link = path.join(this.bin, "python3");
+    if (!fs.existsSync(link)) fs.symlinkSync(this.python, link);
+  }
+
+  /** Replaces overloop's own configuration. */
+  configure(config: Record<string, unknown>): void {
+    fs.writeFileSync(path.join(this.data, "config.json"), JSON.stringify(config));
+  }
+
+  /** Leaves what `claude plugin install overloop` leaves. */
+  providePlugin(): void {
+    const installPath = this.folder("my home/.claude/plugins/cache/overloop/overloop/1");
+    const installed = { version: 2, plugins: { [PLUGIN]: [{ scope: "user", installPath, version: "1" }] } };
+    fs.copyFileSync(path.join(REPOSITORY, "overloop.py"), path.join(installPath, "overloop.py"));
+    fs.writeFileSync(path.join(this.home, ".claude", "plugins", "installed_plugins.json"), JSON.stringify(installed));
+    fs.writeFileSync(this.claudeSettings, JSON.stringify({ enabledPlugins: { [PLUGIN]: true } }));
+  }
+
+  /** Removes overloop's data, and the agents' settings and history. */
+  forgetAgents(): void {
+    const folders = [".overloop", ".claude", ".codex", ".copilot"].map((name) => path.join(this.home, name));
+    for (const folder of [...folders, path.join(this.project, ".claude")]) {
+      fs.rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
+    }
   }
 
   remove(): void {

@@ -8,23 +8,25 @@ const THEMES = { dark: "Default Dark Modern", light: "Default Light Modern" };
 const SETTINGS = { "overloop.allProjects": true, "breadcrumbs.enabled": false, "editor.fontSize": 13 };
 /** An incident prints its project, and the picture should hold no path of this machine. */
 const PROJECT = "/home/dev/web-shop";
+const OTHER_PROJECT = "/home/dev/billing";
 
 async function draw(session: Session): Promise<void> {
   const { agent, sandbox } = session;
   sandbox.providePython();
   agent.overloop(["install"]);
-  agent.spillMany(["npm ci", "npm run lint", "docker build ."], 1);
-  agent.succeed("npm run build", buildLog("> web-shop build", 2600));
-  agent.succeed("npx tsc --listFiles", buildLog("tsc", 500));
-  agent.succeed("npx playwright test", buildLog("Running 900 tests", 900));
-  for (const name of ["cart.ts", "checkout.ts", "prices.ts", "tax.ts"]) agent.reread(name);
-  agent.another(PROJECT).fail("npm run migrate", 3, "Error: relation \"orders\" does not exist");
+  const shop = agent.another(PROJECT);
+  shop.spillMany(["npm ci", "npm run lint", "docker build ."], 1);
+  shop.succeed("npm run build", buildLog("> web-shop build", 2600));
+  shop.succeed("cd api && npx tsc --noEmit", buildLog("tsc", 500));
+  shop.succeed("npx playwright test", buildLog("Running 900 tests", 900));
+  for (const name of ["cart.ts", "checkout.ts"]) agent.reread(name);
+  agent.another(OTHER_PROJECT).failCall("mcp__postgres__query", { sql: "select * from orders" }, 4, "no such table");
+  agent.another(PROJECT).fail("npm run migrate", 3, 'Error: relation "orders" does not exist');
   agent.another(PROJECT).fail("npm test", 6);
 
-  const ui = await session.open({ width: 1240, height: 680 });
+  const ui = await session.open({ width: 1240, height: 880 });
+  await shows(ui.status, /trims$/);
   await ui.status.click();
-  await ui.rows("Spills", "Yesterday").click();
-  await ui.widenSideBar(135);
   for (const [name, theme] of Object.entries(THEMES)) {
     await ui.configure({ ...SETTINGS, "workbench.colorTheme": theme });
     await ui.themed(name === "dark" ? "vs-dark" : "vs").waitFor();

@@ -1,12 +1,14 @@
+/// <reference lib="dom" />
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Browser, chromium, type Locator, type Page } from "playwright-core";
+import { type Browser, chromium, type FrameLocator, type Locator, type Page } from "playwright-core";
 import { Agent } from "./agent";
 import { Sandbox, which } from "./sandbox";
 import { Server } from "./server";
 
 /** Only a failing test waits this long. */
 const PATIENCE_MS = 60_000;
+const RETRY_MS = 3000;
 const CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"];
 
 type View = "Spills" | "Incidents";
@@ -32,9 +34,25 @@ export function shows(locator: Locator, pattern: RegExp): Promise<void> {
   });
 }
 
+/** Runs in the page. Returns how far right the first `length` characters of an element reach. */
+function endOfText(element: Element, length: number): number {
+  const text = document.createTreeWalker(element, NodeFilter.SHOW_TEXT).nextNode() ?? element;
+  const range = document.createRange();
+  range.setStart(text, 0);
+  range.setEnd(text, length);
+  return range.getBoundingClientRect().right;
+}
+
 /** The workbench as a person uses it. Its selectors are no public interface, so they are all kept here. */
 export class Workbench {
   readonly status: Locator;
+  /** The status item, while it has the colour of a warning. */
+  readonly statusWarning: Locator;
+  readonly language: Locator;
+  readonly editorActions: Locator;
+  readonly tabs: Locator;
+  readonly picks: Locator;
+  readonly webview: FrameLocator;
   readonly editor: Locator;
   readonly output: Locator;
   readonly activeTab: Locator;
@@ -50,6 +68,12 @@ export class Workbench {
 
   constructor(readonly page: Page) {
     this.status = page.locator('[id="overloop.overloop.counts"]');
+    this.statusWarning = this.status.and(page.locator(".warning-kind"));
+    this.language = page.locator('[id="status.editor.mode"]');
+    this.editorActions = page.locator(".editor-actions");
+    this.tabs = page.locator(".tabs-container .tab");
+    this.picks = page.locator(".quick-input-list .monaco-list-row:visible");
+    this.webview = page.frameLocator("iframe.webview.ready").frameLocator("#active-frame");
     this.editor = page.locator(".editor-instance .view-lines");
     this.output = page.locator(".part.panel .view-lines");
     this.activeTab = page.locator(".tab.active");
@@ -81,6 +105,24 @@ export class Workbench {
     return row.locator(".label-name");
   }
 
+  /** Checks that a row's label begins with `start`, and that the row is not cut off within that. */
+  async assertReadable(row: Locator, start: string): Promise<void> {
+    const label = this.label(row);
+    assert.equal((await label.innerText({ timeout: 1000 })).slice(0, start.length), start);
+    const room = await row.locator(".monaco-icon-label-container").boundingBox();
+    const end = await label.evaluate(endOfText, start.length);
+    assert.ok(room && end <= room.x + room.width, `"${start}" is cut off`);
+  }
+
+  /** The lines on screen, from the top. The workbench keeps them in any order. */
+  async editorText(): Promise<string> {
+    const lines = await this.editor.locator(".view-line").all();
+    const placed = await Promise.all(
+      lines.map(async (line) => ({ top: (await line.boundingBox())?.y ?? 0, text: await line.innerText() })),
+    );
+    return placed.sort((a, b) => a.top - b.top).map(({ text }) => text).join(" ").replace(/\s+/g, " ");
+  }
+
   themed(kind: "vs" | "vs-dark"): Locator {
     return this.page.locator(`.monaco-workbench.${kind}`);
   }
@@ -91,13 +133,17 @@ export class Workbench {
   }
 
   async command(title: string): Promise<void> {
-    await this.page.keyboard.press("F1");
-    await this.quickInput.fill(`>${title}`);
+    // A webview that is still loading takes the focus, which closes the palette.
+    await eventually(async () => {
+      await this.page.keyboard.press("F1");
+      await this.quickInput.fill(`>${title}`, { timeout: RETRY_MS });
+      await this.picks.filter({ hasText: title }).first().waitFor({ timeout: RETRY_MS });
+    });
     await this.pick(title);
   }
 
   async pick(text: string): Promise<void> {
-    await this.page.locator(".quick-input-list .monaco-list-row", { hasText: text }).first().click();
+    await this.picks.filter({ hasText: text }).first().click();
   }
 
   async press(button: string, within: Locator = this.page.locator("body")): Promise<void> {
@@ -118,7 +164,7 @@ export class Workbench {
     await eventually(async () => {
       await this.page.mouse.move(700, 5);
       await target.hover({ position: { x: 60, y: 10 } });
-      await this.hover.waitFor({ timeout: 3000 });
+      await this.hover.waitFor({ timeout: RETRY_MS });
       assert.match((await this.hover.innerText()).replace(/\s+/g, " "), pattern);
     });
   }
@@ -150,16 +196,6 @@ export class Workbench {
 
   async focusEditor(): Promise<void> {
     await this.page.locator(".editor-instance").click();
-  }
-
-  async widenSideBar(pixels: number): Promise<void> {
-    const box = await this.page.locator(".part.sidebar").boundingBox();
-    assert.ok(box, "the side bar is hidden");
-    const edge = box.x + box.width;
-    await this.page.mouse.move(edge, box.y + 20);
-    await this.page.mouse.down();
-    await this.page.mouse.move(edge + pixels, box.y + 20);
-    await this.page.mouse.up();
   }
 
   async reload(): Promise<void> {

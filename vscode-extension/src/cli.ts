@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import * as path from "node:path";
 import * as documents from "./documents";
 import type { Log } from "./log";
@@ -7,11 +6,21 @@ import { findPython } from "./python";
 import * as settings from "./settings";
 
 /** Keeps a command line within Windows' limit of 32,767 characters. */
-const IDS_PER_CALL = 200;
+const IDS_PER_CALL = 1000;
 
 export type HookCommand = "install" | "uninstall" | "doctor";
 /** What replaying an exported case must find: the loop, or nothing because the block was wrong. */
 export type Expectation = "catch" | "none";
+
+/** Whose settings a hook command is about. With no project they are the user's own. */
+export interface Place {
+  readonly agent?: string;
+  readonly project?: string;
+}
+
+function projectFlags(projects: readonly string[]): string[] {
+  return projects.flatMap((folder) => ["--project", folder]);
+}
 
 /** overloop's command line, with one method for each command the extension uses. */
 export class Cli {
@@ -40,17 +49,32 @@ export class Cli {
     return documents.parse(output, documents.incidentsDocument, "incidents").incidents;
   }
 
-  async deleteSpills(ids: readonly string[]): Promise<void> {
+  /** Returns how many were deleted. One that is already gone is passed over. */
+  async deleteSpills(ids: readonly string[]): Promise<number> {
+    let deleted = 0;
     for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
-      await this.output(["spills", "delete", ...ids.slice(start, start + IDS_PER_CALL)]);
+      const output = await this.output(["spills", "delete", ...ids.slice(start, start + IDS_PER_CALL), "--json"]);
+      deleted += documents.parse(output, documents.deletedDocument, "spills delete").deleted.length;
     }
+    return deleted;
   }
 
-  /** Returns how many spills were deleted, or would be. */
-  async pruneSpills({ all, dryRun }: { all: boolean; dryRun: boolean }): Promise<number> {
-    const flags = [...(all ? ["--all"] : []), ...(dryRun ? ["--dry-run"] : [])];
-    const output = await this.output(["spills", "prune", "--json", ...flags]);
-    return documents.parse(output, documents.deletedDocument, "spills prune").deleted.length;
+  /** The ids that `spills prune` would delete now. */
+  async prunableSpills({ all }: { all: boolean }): Promise<string[]> {
+    const output = await this.output(["spills", "prune", "--dry-run", "--json", ...(all ? ["--all"] : [])]);
+    return documents.parse(output, documents.deletedDocument, "spills prune").deleted;
+  }
+
+  async pause(duration: string): Promise<void> {
+    await this.output(["pause", "--for", duration]);
+  }
+
+  async resume(): Promise<void> {
+    await this.output(["resume"]);
+  }
+
+  async writeReport(file: string, projects: readonly string[], signal: AbortSignal): Promise<void> {
+    await this.output(["scan", "--html", file, ...projectFlags(projects)], signal);
   }
 
   showIncident(id: string): Promise<string> {
@@ -63,16 +87,16 @@ export class Cli {
   }
 
   /** The exit code is the caller's to report, since `doctor` exits 1 when it finds a fault. */
-  hookCommand(command: HookCommand): Promise<Result> {
-    return this.run([command]);
+  hookCommand(command: HookCommand, { agent, project }: Place): Promise<Result> {
+    return this.run([command, ...(agent ? ["--agent", agent] : []), ...(project ? ["--project", project] : [])]);
   }
 
   private report(command: string, projects: readonly string[]): Promise<string> {
-    return this.output([command, "--json", ...projects.flatMap((folder) => ["--project", folder])]);
+    return this.output([command, "--json", ...projectFlags(projects)]);
   }
 
-  private async output(args: readonly string[]): Promise<string> {
-    const { code, stdout, stderr } = await this.run(args);
+  private async output(args: readonly string[], signal?: AbortSignal): Promise<string> {
+    const { code, stdout, stderr } = await this.run(args, signal);
     if (code !== 0) {
       throw new Error(`"overloop ${args.slice(0, 2).join(" ")}" exited with code ${code}: ${stderr.trim()}`);
     }
@@ -80,13 +104,13 @@ export class Cli {
     return stdout;
   }
 
-  private async run(args: readonly string[]): Promise<Result> {
+  private async run(args: readonly string[], signal?: AbortSignal): Promise<Result> {
     const pyz = settings.pyzPath() ?? path.join(this.extensionPath, "dist", "overloop.pyz");
-    if (!existsSync(pyz)) throw new Error(`${pyz} does not exist; check the setting overloop.pyzPath`);
     this.python ??= findPython(settings.pythonPath(), this.extensionPath);
     try {
       // Without UTF-8 mode, Python on Windows writes to a pipe in the local code page.
-      return await run({ file: await this.python, args: ["-I", "-X", "utf8", pyz] }, args, this.extensionPath);
+      const program = { file: await this.python, args: ["-I", "-X", "utf8", pyz] };
+      return await run(program, args, this.extensionPath, signal);
     } catch (error) {
       this.forgetPython(); // It may have been installed, upgraded or removed by the next time.
       throw error;

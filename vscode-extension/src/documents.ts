@@ -40,25 +40,45 @@ function record<T>(fields: { [K in keyof T]: Reader<T[K]> }): Reader<Readonly<T>
   };
 }
 
+/** An object whose keys are data, such as the names of agents. */
+function keyed<T>(item: Reader<T>): Reader<ReadonlyMap<string, T>> {
+  return (value, where) => {
+    if (typeof value !== "object" || value === null) throw mismatch(where, "an object", value);
+    return new Map(Object.entries(value).map(([key, entry]) => [key, item(entry, `${where}.${key}`)]));
+  };
+}
+
 const counts = record({
-  loops_blocked: number,
-  loop_warnings: number,
+  loops: number,
+  overruled: number,
   reads_blocked: number,
   outputs_trimmed: number,
   halts: number,
-  tokens_saved_estimate: number,
+  tokens_kept_out_estimate: number,
+  notice_chars: number,
 });
-const common = { id: text, summary: text, time: number, project: text };
-const spill = record({ ...common, path: text, tool: text, bytes: number });
-const incident = record({ ...common, rule: text, action: text });
+const install = record({ agent: text, route: text, path: text, project: text });
+const health = record({ ok: flag, problems: list(text), paused_until: number });
+const common = { id: text, time: number, project: text, host: text, tool: text };
+const spill = record({ ...common, summary: text, path: text, bytes: number });
+const incident = record({ ...common, title: text, target: text, action: text, blocks: number });
 
-export const statsDocument = record({ home: text, installed: flag, totals: counts, today: counts });
+export const statsDocument = record({
+  home: text,
+  installed: flag,
+  installs: list(install),
+  health,
+  totals: counts,
+  today: counts,
+  agents: keyed(counts),
+});
 export const spillsDocument = record({ spills: list(spill) });
 export const incidentsDocument = record({ incidents: list(incident) });
 export const deletedDocument = record({ deleted: list(text) });
 
 export type Counts = ReturnType<typeof counts>;
 export type Stats = ReturnType<typeof statsDocument>;
+export type Install = ReturnType<typeof install>;
 export type Spill = ReturnType<typeof spill>;
 export type Incident = ReturnType<typeof incident>;
 
@@ -73,5 +93,10 @@ export function parse<T>(output: string, read: Reader<T>, command: string): T {
   if (version !== VERSION) {
     throw new Error(`overloop ${command} printed JSON version ${version}; this extension reads version ${VERSION}`);
   }
-  return read(document, command);
+  try {
+    return read(document, command);
+  } catch (error) {
+    const advice = "If the setting overloop.pyzPath names an older overloop, clear it";
+    throw new Error(`${(error as Error).message}. ${advice}.`, { cause: error });
+  }
 }

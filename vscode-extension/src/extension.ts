@@ -6,6 +6,7 @@ import { HaltNotifier } from "./haltNotifier";
 import { IncidentsView } from "./incidentsView";
 import { registerIncidentTexts } from "./incidentTexts";
 import { Log } from "./log";
+import { ReportPanel } from "./reportPanel";
 import { SECTION } from "./settings";
 import { registerSpillFiles } from "./spillFiles";
 import { SpillsView } from "./spillsView";
@@ -32,12 +33,14 @@ export function activate(context: vscode.ExtensionContext): void {
   const spills = new SpillsView();
   const incidents = new IncidentsView();
   const halts = new HaltNotifier(log);
+  const report = new ReportPanel(cli);
   const refresh = () => void store.refresh();
 
   function draw(state: State): void {
     const { kind, snapshot } = state;
     const allProjects = snapshot?.projects.length === 0;
     void vscode.commands.executeCommand("setContext", "overloop.state", kind);
+    void vscode.commands.executeCommand("setContext", "overloop.wrongSetting", "key" in state ? state.key : "");
     statusBar.draw(state);
     spills.draw(snapshot?.spills ?? [], allProjects);
     incidents.draw(snapshot?.incidents ?? [], allProjects);
@@ -56,12 +59,13 @@ export function activate(context: vscode.ExtensionContext): void {
     statusBar,
     spills,
     incidents,
+    report,
     log,
     store.onDidChange(draw),
     registerSpillFiles(store),
     registerIncidentTexts(cli, store, log),
-    ...registerCommands(cli, store, log, context.extension.id),
-    // Claude Code's settings are not watched, so a change made elsewhere shows on coming back.
+    ...registerCommands({ cli, store, log, spills, report }, context.extension.id),
+    // Only files that already register the hook are watched, so an install made elsewhere shows on coming back.
     onWindowFocus(refresh),
     vscode.workspace.onDidChangeWorkspaceFolders(refresh),
     vscode.workspace.onDidChangeConfiguration((change) => {

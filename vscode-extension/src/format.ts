@@ -36,6 +36,13 @@ export function moment(time: number): string {
   return new Date(time * 1000).toLocaleString();
 }
 
+/** The time of day, with the date if that is not today. */
+export function clock(time: number, now: Date): string {
+  const date = new Date(time * 1000);
+  const hour = date.toLocaleTimeString(undefined, { hour: "numeric", minute: "2-digit" });
+  return sameDay(date, now) ? hour : `${day(date, now)}, ${hour}`;
+}
+
 export function sameDay(a: Date, b: Date): boolean {
   return a.toDateString() === b.toDateString();
 }
@@ -58,7 +65,12 @@ export function inert(text: string): string {
   return text.replace(/([\]$])\(/g, "$1\u200b(");
 }
 
-/** A tab title that is one segment of a URI's path, with an ending that selects plain text. */
+/** Text that Markdown shows as it is. */
+export function escaped(text: string): string {
+  return oneLine(text, 600).replace(/[!-/:-@[-`{-~]/g, "\\$&");
+}
+
+/** A tab title that is one segment of a URI's path. A slash becomes the division sign, which looks like one. */
 export function tabName(text: string): string {
-  return `${inert(oneLine(text.replace(/[\\/]/g, " "), 40))}.txt`;
+  return inert(oneLine(text.replace(/[\\/]/g, "\u2215"), 40));
 }

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
+import { agentName } from "./agents";
 import type { Incident } from "./documents";
 import { inert, oneLine } from "./format";
 import { incidentUri } from "./incidentTexts";
@@ -11,13 +12,13 @@ const SHOW = "Show Incident";
 const TURN_OFF = "Don't Show Again";
 
 async function announce(incident: Incident): Promise<void> {
-  const message = `overloop halted the agent: ${inert(oneLine(incident.summary, 160))}`;
+  const message = inert(oneLine(`overloop halted ${agentName(incident.host)}: ${incident.title}`, 200));
   const choice = await vscode.window.showWarningMessage(message, SHOW, TURN_OFF);
   if (choice === SHOW) await vscode.commands.executeCommand("vscode.open", incidentUri(incident));
   if (choice === TURN_OFF) await settings.stopNotifyingOnHalt();
 }
 
-/** Raises one notification for each new halt. It is the only source of notifications in the extension. */
+/** Raises one notification for each new halt. Nothing else in the extension speaks unasked. */
 export class HaltNotifier {
   private readonly seen = new Set<string>();
   private projects: readonly string[] | undefined;

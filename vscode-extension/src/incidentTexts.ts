@@ -1,14 +1,24 @@
 import * as vscode from "vscode";
+import { callName } from "./calls";
 import type { Cli } from "./cli";
 import type { Incident } from "./documents";
+import { tabName } from "./format";
 import { type Log, messageOf } from "./log";
 import type { Store } from "./store";
 
 const SCHEME = "overloop-incident";
+/** package.json gives the files of this folder a language, which turns on word wrap. */
+const FOLDER = "overloop incidents";
 
-/** Made of the id alone, so that an incident keeps its tab as it escalates. The ending turns on word wrap. */
-export function incidentUri({ id }: Incident): vscode.Uri {
-  return vscode.Uri.from({ scheme: SCHEME, path: `/${id}.overloop-incident`, query: id });
+/** The id picks the incident. The tab's title leaves out the outcome, so that it stays as the incident escalates. */
+export function incidentUri({ id, tool, target, project, title }: Incident): vscode.Uri {
+  const name = tabName(tool ? `Loop: ${callName(tool, target, project)}` : title);
+  return vscode.Uri.from({ scheme: SCHEME, path: `/${FOLDER}/${name || id}`, query: id });
+}
+
+/** A command gets an incident's row from the view, and its URI from an editor. */
+export function incidentId(given: Incident | vscode.Uri): string {
+  return given instanceof vscode.Uri ? given.query : given.id;
 }
 
 /** Shows `overloop incidents show` as a read-only document, and keeps open ones current. */

@@ -1,37 +1,80 @@
 import * as vscode from "vscode";
+import { agentName } from "./agents";
+import { callName } from "./calls";
 import type { Incident } from "./documents";
 import * as format from "./format";
 import { incidentUri } from "./incidentTexts";
 import { LABEL_LENGTH, ListView, openCommand } from "./listView";
+import { Sources } from "./sources";
 
 const ACTIONS = new Map([
-  ["warn", { word: "warned", icon: "warning", color: "list.warningForeground" }],
-  ["ask", { word: "asked", icon: "question", color: "list.warningForeground" }],
-  ["deny", { word: "blocked", icon: "circle-slash", color: "list.warningForeground" }],
-  ["halt", { word: "halted", icon: "stop-circle", color: "list.errorForeground" }],
+  ["warn", { word: "Warned", icon: "warning", color: "list.warningForeground" }],
+  ["ask", { word: "Asked", icon: "question", color: "list.warningForeground" }],
+  ["deny", { word: "Blocked", icon: "circle-slash", color: "list.warningForeground" }],
+  ["halt", { word: "Halted", icon: "stop-circle", color: "list.errorForeground" }],
 ]);
 
-export class IncidentsView extends ListView<Incident, Incident> {
+/** The incidents of one project and agent. */
+interface Group {
+  readonly id: string;
+  readonly label: string;
+  readonly project: string;
+  readonly incidents: Incident[];
+}
+
+type IncidentNode = Group | Incident;
+
+/** The list stays flat while there is nothing to say about where its incidents come from. */
+function topNodes(incidents: readonly Incident[]): IncidentNode[] {
+  const sources = new Sources(incidents);
+  const groups = new Map<string, Group>();
+  for (const incident of incidents) {
+    const label = sources.words(incident).join(" · ");
+    if (!label) return [...incidents];
+    const id = sources.key(incident);
+    const group = groups.get(id) ?? { id, label, project: incident.project, incidents: [] };
+    group.incidents.push(incident);
+    groups.set(id, group);
+  }
+  return [...groups.values()];
+}
+
+function groupItem({ id, label, project, incidents }: Group): vscode.TreeItem {
+  const item = new vscode.TreeItem(label, vscode.TreeItemCollapsibleState.Expanded);
+  item.id = id;
+  item.description = format.plural(incidents.length, "incident");
+  item.tooltip = format.inert(project);
+  return item;
+}
+
+function incidentItem(incident: Incident): vscode.TreeItem {
+  const { action, blocks, host, id, project, target, time, title, tool } = incident;
+  const { word, icon, color } = ACTIONS.get(action) ?? { word: action, icon: "info", color: "icon.foreground" };
+  const label = format.oneLine(`${word}: ${tool ? callName(tool, target, project) : title}`, LABEL_LENGTH);
+  const reason = title.includes(target) ? [title] : [title, target];
+  const facts = [agentName(host), ...(blocks > 0 ? [format.plural(blocks, "block")] : []), format.moment(time)];
+  const item = new vscode.TreeItem(label);
+  item.id = id;
+  item.description = format.age(time, new Date());
+  item.accessibilityInformation = { label: `${label}, ${item.description}` };
+  item.tooltip = format.inert([...reason, facts.join(" · "), project].join("\n"));
+  item.iconPath = new vscode.ThemeIcon(icon, new vscode.ThemeColor(color));
+  item.contextValue = "incident";
+  item.command = openCommand(incidentUri(incident));
+  return item;
+}
+
+export class IncidentsView extends ListView<Incident, IncidentNode> {
   constructor() {
     super("overloop.incidents", false);
   }
 
-  getChildren(parent?: Incident): Incident[] {
-    return parent ? [] : [...this.entries];
+  getChildren(parent?: IncidentNode): IncidentNode[] {
+    if (!parent) return topNodes(this.entries);
+    return "incidents" in parent ? parent.incidents : [];
   }
 
-  getTreeItem(incident: Incident): vscode.TreeItem {
-    const { action, id, project, rule, summary, time } = incident;
-    const { word, icon, color } = ACTIONS.get(action) ?? { word: action, icon: "info", color: "icon.foreground" };
-    const label = format.oneLine(summary || rule, LABEL_LENGTH);
-    const item = new vscode.TreeItem(label);
-    item.id = id;
-    item.description = `${word} · ${format.age(time, new Date())}`;
-    item.accessibilityInformation = { label: `${label}, ${item.description}` };
-    item.tooltip = format.inert([summary, `${word} by rule ${rule} · ${format.moment(time)}`, project].join("\n"));
-    item.iconPath = new vscode.ThemeIcon(icon, new vscode.ThemeColor(color));
-    item.contextValue = "incident";
-    item.command = openCommand(incidentUri(incident));
-    return item;
+  getTreeItem(node: IncidentNode): vscode.TreeItem {
+    return "incidents" in node ? groupItem(node) : incidentItem(node);
   }
 }

@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
 
-/** Short enough to leave room for a row's description; its tooltip has the rest. */
-export const LABEL_LENGTH = 32;
+/** What matters most comes first in a label, since a narrow side bar cuts it shorter. The tooltip has the rest. */
+export const LABEL_LENGTH = 48;
 
 /** What the two views share: a tree drawn from a list, redrawn only when that would show. */
 export abstract class ListView<Entry, Node> implements vscode.TreeDataProvider<Node>, vscode.Disposable {
   private readonly emitter = new vscode.EventEmitter<undefined>();
-  private readonly view: vscode.TreeView<Node>;
+  protected readonly view: vscode.TreeView<Node>;
   protected entries: readonly Entry[] = [];
 
   readonly onDidChangeTreeData = this.emitter.event;

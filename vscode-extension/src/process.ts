@@ -19,9 +19,11 @@ export interface Result {
  * Runs a program with no shell. Rejects only if it did not start or did not finish.
  *
  * `cwd` must be outside the workspace: Windows looks for programs there, and pyenv picks its Python from there.
+ * A run that the person can cancel, through `signal`, has no time limit.
  */
-export function run(program: Program, args: readonly string[], cwd: string): Promise<Result> {
-  const options = { cwd, timeout: TIMEOUT_SECONDS * 1000, maxBuffer: MAX_OUTPUT_BYTES, windowsHide: true };
+export function run(program: Program, args: readonly string[], cwd: string, signal?: AbortSignal): Promise<Result> {
+  const timeout = signal ? 0 : TIMEOUT_SECONDS * 1000;
+  const options = { cwd, timeout, signal, maxBuffer: MAX_OUTPUT_BYTES, windowsHide: true };
   return new Promise((resolve, reject) => {
     const child = execFile(program.file, [...program.args, ...args], options, (error, stdout, stderr) => {
       if (!error) {

@@ -1,5 +1,6 @@
 import { messageOf } from "./log";
 import { type Program, run } from "./process";
+import { SettingError } from "./settings";
 
 const OLDEST_MINOR = 9;
 const PROBE = "import sys; print('%d.%d' % sys.version_info[:2]); print(sys.executable)";
@@ -11,7 +12,7 @@ const CANDIDATES: readonly Program[] = [
 
 export class NoPythonError extends Error {
   constructor(reasons: readonly string[]) {
-    super(`no Python 3.${OLDEST_MINOR} or newer: ${reasons.join("; ")}`);
+    super(`overloop needs Python 3.${OLDEST_MINOR} or newer, and found none: ${reasons.join("; ")}.`);
   }
 }
 
@@ -24,7 +25,7 @@ async function probe(program: Program, cwd: string): Promise<string> {
     throw new Error(`${program.file} did not answer as Python 3 (${complaint})`);
   }
   if (Number(major) !== 3 || Number(minor) < OLDEST_MINOR) {
-    throw new Error(`${program.file} is Python ${major}.${minor}`);
+    throw new Error(`${program.file} is Python ${major}.${minor}, which is older than 3.${OLDEST_MINOR}`);
   }
   return executable;
 }
@@ -34,11 +35,16 @@ async function probe(program: Program, cwd: string): Promise<string> {
  * A discovered one is run by its real path, which saves a version manager's shim on every refresh.
  */
 export async function findPython(configured: string | undefined, cwd: string): Promise<string> {
+  if (configured) {
+    await probe({ file: configured, args: [] }, cwd).catch((error: unknown) => {
+      throw new SettingError("pythonPath", messageOf(error));
+    });
+    return configured;
+  }
   const reasons: string[] = [];
-  for (const candidate of configured ? [{ file: configured, args: [] }] : CANDIDATES) {
+  for (const candidate of CANDIDATES) {
     try {
-      const executable = await probe(candidate, cwd);
-      return configured ?? executable;
+      return await probe(candidate, cwd);
     } catch (error) {
       reasons.push(messageOf(error));
     }

@@ -1,8 +1,19 @@
+import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import * as path from "node:path";
 import * as vscode from "vscode";
 
 export const SECTION = "overloop";
+
+/** A setting has a value that cannot be used. */
+export class SettingError extends Error {
+  constructor(
+    readonly key: string,
+    problem: string,
+  ) {
+    super(`The setting ${SECTION}.${key} is wrong: ${problem}.`);
+  }
+}
 
 function read(key: string): unknown {
   return vscode.workspace.getConfiguration(SECTION).get(key);
@@ -11,25 +22,23 @@ function read(key: string): unknown {
 /** A path setting with `~` expanded, or undefined when it is empty. */
 function pathSetting(key: string): string | undefined {
   const value = read(key) ?? "";
-  if (typeof value !== "string") {
-    throw new Error(`the setting ${SECTION}.${key} must be a string, not ${JSON.stringify(value)}`);
-  }
+  if (typeof value !== "string") throw new SettingError(key, `it must be a string, not ${JSON.stringify(value)}`);
   return value.trim().replace(/^~(?=[\\/])/, () => homedir()) || undefined;
 }
 
 export function pythonPath(): string | undefined {
   const value = pathSetting("pythonPath");
   if (value && !path.isAbsolute(value) && path.basename(value) !== value) {
-    throw new Error(`the setting ${SECTION}.pythonPath must be an absolute path or a program name, not "${value}"`);
+    throw new SettingError("pythonPath", `it must be an absolute path or a program name, not "${value}"`);
   }
   return value;
 }
 
 export function pyzPath(): string | undefined {
   const value = pathSetting("pyzPath");
-  if (value && !path.isAbsolute(value)) {
-    throw new Error(`the setting ${SECTION}.pyzPath must be an absolute path, not "${value}"`);
-  }
+  if (!value) return undefined;
+  if (!path.isAbsolute(value)) throw new SettingError("pyzPath", `it must be an absolute path, not "${value}"`);
+  if (!existsSync(value)) throw new SettingError("pyzPath", `${value} does not exist`);
   return value;
 }
 

@@ -1,14 +1,16 @@
 import * as fs from "node:fs/promises";
 import * as vscode from "vscode";
+import { callName } from "./calls";
 import type { Spill } from "./documents";
 import { tabName } from "./format";
 import type { Store } from "./store";
 
 const SCHEME = "overloop-spill";
 
-/** The id picks the spill; the path is only the tab's title. */
+/** The id picks the spill; the path is only the tab's title, with an ending that selects plain text. */
 export function spillUri(spill: Spill): vscode.Uri {
-  return vscode.Uri.from({ scheme: SCHEME, path: `/${tabName(spill.summary || spill.tool)}`, query: spill.id });
+  const name = tabName(callName(spill.tool, spill.summary, spill.project));
+  return vscode.Uri.from({ scheme: SCHEME, path: `/${name}.txt`, query: spill.id });
 }
 
 function refuse(): never {

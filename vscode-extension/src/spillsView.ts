@@ -1,7 +1,10 @@
 import * as vscode from "vscode";
+import { agentName } from "./agents";
+import { callName } from "./calls";
 import type { Spill } from "./documents";
 import * as format from "./format";
 import { LABEL_LENGTH, ListView, openCommand } from "./listView";
+import { Sources } from "./sources";
 import { spillUri } from "./spillFiles";
 
 const TOOL_ICONS = new Map([
@@ -12,41 +15,51 @@ const TOOL_ICONS = new Map([
   ["WebFetch", "globe"],
 ]);
 
-interface Day {
+/** The spills of one day, project and agent. */
+interface Group {
+  readonly id: string;
   readonly date: Date;
-  readonly newest: boolean;
+  readonly source: readonly string[];
+  readonly isOpen: boolean;
   readonly spills: Spill[];
 }
 
-export type SpillNode = Day | Spill;
+export type SpillNode = Group | Spill;
 
-export function isSpill(node: SpillNode): node is Spill {
-  return "id" in node;
+function isSpill(node: SpillNode): node is Spill {
+  return !("spills" in node);
 }
 
-function byDay(spills: readonly Spill[]): Day[] {
-  const days = new Map<string, Day>();
+/** Only the newest day starts open. */
+function grouped(spills: readonly Spill[]): Group[] {
+  const sources = new Sources(spills);
+  const newest = new Date((spills[0]?.time ?? 0) * 1000);
+  const groups = new Map<string, Group>();
   for (const spill of spills) {
     const date = new Date(spill.time * 1000);
-    const key = date.toDateString();
-    const day = days.get(key) ?? { date, newest: days.size === 0, spills: [] };
-    day.spills.push(spill);
-    days.set(key, day);
+    const id = `${date.toDateString()} ${sources.key(spill)}`;
+    let group = groups.get(id);
+    if (!group) {
+      group = { id, date, source: sources.words(spill), isOpen: format.sameDay(date, newest), spills: [] };
+      groups.set(id, group);
+    }
+    group.spills.push(spill);
   }
-  return [...days.values()];
+  return [...groups.values()];
 }
 
-function dayItem({ date, newest, spills }: Day): vscode.TreeItem {
+function groupItem({ id, date, source, isOpen, spills }: Group): vscode.TreeItem {
   const { Collapsed, Expanded } = vscode.TreeItemCollapsibleState;
-  const item = new vscode.TreeItem(format.day(date, new Date()), newest ? Expanded : Collapsed);
+  const label = [format.day(date, new Date()), ...source].join(" · ");
+  const item = new vscode.TreeItem(label, isOpen ? Expanded : Collapsed);
   const bytes = spills.reduce((sum, spill) => sum + spill.bytes, 0);
-  item.id = `day ${date.toDateString()}`;
+  item.id = id;
   item.description = `${format.plural(spills.length, "spill")} · ${format.size(bytes)}`;
   return item;
 }
 
 function spillItem(spill: Spill): vscode.TreeItem {
-  const label = format.oneLine(spill.summary || spill.tool, LABEL_LENGTH);
+  const label = format.oneLine(callName(spill.tool, spill.summary, spill.project), LABEL_LENGTH);
   const item = new vscode.TreeItem(label);
   item.id = spill.id;
   item.description = `${format.size(spill.bytes)} · ${format.age(spill.time, new Date())}`;
@@ -63,18 +76,26 @@ export class SpillsView extends ListView<Spill, SpillNode> {
   }
 
   getChildren(parent?: SpillNode): SpillNode[] {
-    if (!parent) return byDay(this.entries);
+    if (!parent) return grouped(this.entries);
     return isSpill(parent) ? [] : parent.spills;
   }
 
   getTreeItem(node: SpillNode): vscode.TreeItem {
-    return isSpill(node) ? spillItem(node) : dayItem(node);
+    return isSpill(node) ? spillItem(node) : groupItem(node);
+  }
+
+  /** What a command is for. A menu passes its row, and any selection that the row is in; a key passes nothing. */
+  async chosen(row?: SpillNode, selection?: readonly SpillNode[]): Promise<Spill[]> {
+    if (row) return (selection ?? [row]).filter(isSpill);
+    // The arrow keys move the focus and leave the selection behind, and only the selection can be read.
+    if (this.view.selection.length <= 1) await vscode.commands.executeCommand("list.selectAndPreserveFocus");
+    return this.view.selection.filter(isSpill);
   }
 
   /** Tooltips are made on hover, since there may be thousands of rows. */
   resolveTreeItem(item: vscode.TreeItem, node: SpillNode): vscode.TreeItem {
     if (isSpill(node)) {
-      const facts = `${node.tool} · ${format.size(node.bytes)} · ${format.moment(node.time)}`;
+      const facts = [agentName(node.host), node.tool, format.size(node.bytes), format.moment(node.time)].join(" · ");
       item.tooltip = format.inert([node.summary, facts, node.project].join("\n"));
     }
     return item;

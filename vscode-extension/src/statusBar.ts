@@ -1,58 +1,53 @@
 import * as vscode from "vscode";
+import { agentName, CLAUDE } from "./agents";
 import type { Counts } from "./documents";
-import { compact, grouped, plural, sameDay } from "./format";
+import { escaped, grouped, sameDay } from "./format";
+import { installName } from "./hookActions";
+import { type Situation, situationOf } from "./situation";
 import type { Snapshot, State } from "./store";
 
-const ROWS: readonly [string, keyof Counts][] = [
-  ["Loops blocked", "loops_blocked"],
-  ["Loop warnings", "loop_warnings"],
-  ["Halts", "halts"],
-  ["Reads blocked", "reads_blocked"],
-  ["Outputs trimmed", "outputs_trimmed"],
-  ["Tokens saved (estimate)", "tokens_saved_estimate"],
+/** The rate at which overloop estimates tokens. */
+const CHARS_PER_TOKEN = 4;
+const ROWS: readonly [string, (counts: Counts) => number][] = [
+  ["Loops caught", (counts) => counts.loops],
+  ["Blocks overruled", (counts) => counts.overruled],
+  ["Halts", (counts) => counts.halts],
+  ["Reads blocked", (counts) => counts.reads_blocked],
+  ["Outputs trimmed", (counts) => counts.outputs_trimmed],
+  ["Tokens kept out (estimate)", (counts) => counts.tokens_kept_out_estimate],
+  ["Tokens of notices (estimate)", (counts) => Math.floor(counts.notice_chars / CHARS_PER_TOKEN)],
 ];
 
-interface Look {
-  readonly icon: string;
-  readonly text: string;
-  readonly tooltip: string | vscode.MarkdownString;
-}
-
-/** Holds only fixed words and numbers, so nothing in it needs escaping. */
-function table({ stats, projects, taken }: Snapshot, installed: boolean): vscode.MarkdownString {
+/** The counts for today and all time, and each agent's part of all time unless all is Claude Code's. */
+function table({ stats, projects, taken }: Snapshot): string {
   // Any event since midnight would have brought a new snapshot, so an older one means none today.
   const today = sameDay(taken, new Date()) ? stats.today : undefined;
-  const lines = [
-    `**overloop**, ${projects.length > 0 ? "this workspace" : "all projects"}`,
-    "",
-    "| | &emsp;Today | &emsp;All time |",
-    "|:--|--:|--:|",
-    ...ROWS.map(([label, key]) => `| ${label} | ${grouped(today?.[key] ?? 0)} | ${grouped(stats.totals[key])} |`),
-    ...(installed ? [] : ["", "The hook is not installed."]),
+  const used = [...stats.agents].filter(([, counts]) => Object.values(counts).some((count) => count > 0));
+  used.sort(([a], [b]) => a.localeCompare(b));
+  const agents = used.some(([agent]) => agent !== CLAUDE) ? used : [];
+  const titles = ["Today", "All time", ...agents.map(([agent]) => escaped(agentName(agent)))];
+  const columns = [today, stats.totals, ...agents.map(([, counts]) => counts)];
+  const rows = [
+    [projects.length > 0 ? "This workspace" : "All projects", ...titles.map((title) => `&emsp;${title}`)],
+    [":--", ...titles.map(() => "--:")],
+    ...ROWS.map(([label, count]) => [label, ...columns.map((counts) => grouped(counts ? count(counts) : 0))]),
   ];
-  return new vscode.MarkdownString(lines.join("\n"));
+  return rows.map((row) => `| ${row.join(" | ")} |`).join("\n");
 }
 
-function look(state: State): Look {
-  switch (state.kind) {
-    case "loading":
-      return { icon: "loading~spin", text: "overloop", tooltip: "overloop is starting." };
-    case "noPython":
-      return { icon: "warning", text: "overloop: no Python", tooltip: "overloop needs Python 3.9 or newer." };
-    case "failed":
-      return { icon: "warning", text: "overloop: error", tooltip: "overloop could not be run. Its log says why." };
-    case "notInstalled":
-      return { icon: "circle-slash", text: "overloop: not installed", tooltip: table(state.snapshot, false) };
-    case "ready": {
-      const totals = state.snapshot.stats.totals;
-      const counts = [
-        plural(totals.loops_blocked, "loop", compact),
-        plural(totals.reads_blocked, "read", compact),
-        plural(totals.outputs_trimmed, "trim", compact),
-      ];
-      return { icon: "shield", text: counts.join(" · "), tooltip: table(state.snapshot, true) };
-    }
-  }
+function installed({ setup }: Snapshot): string {
+  return setup.installs.map((install) => `Installed for ${escaped(installName(install))}.`).join("  \n");
+}
+
+function tooltip({ sentences, steps }: Situation, snapshot: Snapshot | undefined): vscode.MarkdownString {
+  const paragraphs = [
+    ...sentences.map(escaped),
+    ...(snapshot ? [table(snapshot), installed(snapshot)] : []),
+    steps.map(({ label, command }) => `[${label}](command:${command})`).join(" · "),
+  ];
+  const markdown = new vscode.MarkdownString(paragraphs.filter(Boolean).join("\n\n"));
+  markdown.isTrusted = { enabledCommands: steps.map(({ command }) => command) };
+  return markdown;
 }
 
 export class StatusBar implements vscode.Disposable {
@@ -60,14 +55,18 @@ export class StatusBar implements vscode.Disposable {
 
   constructor() {
     this.item.name = "overloop";
-    this.item.command = "overloop.spills.focus";
   }
 
   draw(state: State): void {
-    const { icon, text, tooltip } = look(state);
+    const situation = situationOf(state);
+    const { icon, text, isTrouble } = situation;
+    const isReady = state.kind === "ready";
+    const opensViews = isReady || state.kind === "loading";
     this.item.text = `$(${icon}) ${text}`;
-    this.item.tooltip = tooltip;
-    this.item.accessibilityInformation = { label: state.kind === "ready" ? `overloop: ${text}` : text, role: "button" };
+    this.item.tooltip = tooltip(situation, state.snapshot);
+    this.item.backgroundColor = isTrouble ? new vscode.ThemeColor("statusBarItem.warningBackground") : undefined;
+    this.item.command = opensViews ? "overloop.spills.focus" : "overloop.offerNextSteps";
+    this.item.accessibilityInformation = { label: isReady ? `overloop: ${text}` : text, role: "button" };
     this.item.show();
   }
 

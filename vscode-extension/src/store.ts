@@ -6,19 +6,37 @@ import { NoPythonError } from "./python";
 import * as settings from "./settings";
 import { Watcher } from "./watcher";
 
+/** overloop gives a pause's end in whole seconds. */
+const PAUSE_MARGIN_MS = 1000;
+/** A timer stands still while the machine sleeps, so a long pause is checked this often. */
+const PAUSE_CHECK_MS = 5 * 60_000;
+
+/** How overloop is installed for the user and for this workspace, and whether that works. */
+export type Setup = Pick<Stats, "installed" | "installs" | "health">;
+type Condition = "notInstalled" | "broken" | "paused" | "unhealthy" | "ready";
+
 export interface Snapshot {
   /** The folders it covers; empty for all projects. */
   readonly projects: readonly string[];
   readonly taken: Date;
   readonly stats: Stats;
+  readonly setup: Setup;
   readonly spills: readonly Spill[];
   readonly incidents: readonly Incident[];
 }
 
 /** `kind` is also the context key `overloop.state`, which picks the welcome text in package.json. */
 export type State =
-  | { readonly kind: "loading" | "noPython" | "failed"; readonly snapshot?: undefined }
-  | { readonly kind: "notInstalled" | "ready"; readonly snapshot: Snapshot };
+  | { readonly kind: "loading"; readonly snapshot?: undefined }
+  | { readonly kind: "noPython" | "failed"; readonly reason: string; readonly snapshot?: undefined }
+  | { readonly kind: "wrongSetting"; readonly key: string; readonly reason: string; readonly snapshot?: undefined }
+  | { readonly kind: Condition; readonly snapshot: Snapshot };
+
+function conditionOf({ installed, installs, health }: Setup): Condition {
+  if (!installed) return installs.length > 0 ? "broken" : "notInstalled";
+  if (health.paused_until > 0) return "paused";
+  return health.ok ? "ready" : "unhealthy";
+}
 
 /** Holds what overloop last reported, and asks again when its data changes. */
 export class Store implements vscode.Disposable {
@@ -28,6 +46,7 @@ export class Store implements vscode.Disposable {
   private queued = false;
   private disposed = false;
   private lastError: string | undefined;
+  private pauseTimer: NodeJS.Timeout | undefined;
   private current: State = { kind: "loading" };
 
   readonly onDidChange = this.emitter.event;
@@ -62,6 +81,7 @@ export class Store implements vscode.Disposable {
 
   dispose(): void {
     this.disposed = true;
+    clearTimeout(this.pauseTimer);
     this.watcher.dispose();
     this.emitter.dispose();
   }
@@ -69,28 +89,37 @@ export class Store implements vscode.Disposable {
   private async load(): Promise<State> {
     const projects = settings.projects();
     const taken = new Date();
-    let stats = await this.cli.stats(projects);
-    if (!this.disposed && this.watcher.watch(stats.home)) {
-      stats = await this.cli.stats(projects); // An event may have come before the watch began.
+    let [stats, setup] = await this.statsAndSetup(projects);
+    const settingsFiles = setup.installs.map((install) => install.path);
+    if (!this.disposed && this.watcher.watch(stats.home, settingsFiles)) {
+      [stats, setup] = await this.statsAndSetup(projects); // A change may have come before the watch began.
     }
-    const [spills, incidents, installed] = await Promise.all([
-      this.cli.spills(projects),
-      this.cli.incidents(projects),
-      stats.installed || (projects.length === 0 && this.installedInWorkspace()),
-    ]);
+    const [spills, incidents] = await Promise.all([this.cli.spills(projects), this.cli.incidents(projects)]);
+    this.refreshAfterPause(setup.health.paused_until);
     this.lastError = undefined;
-    return { kind: installed ? "ready" : "notInstalled", snapshot: { projects, taken, stats, spills, incidents } };
+    return { kind: conditionOf(setup), snapshot: { projects, taken, stats, setup, spills, incidents } };
   }
 
-  /** `stats` sees a hook installed with `--project` only when it is given that project. */
-  private async installedInWorkspace(): Promise<boolean> {
+  /** `stats` sees a project's install only when it is given that project, so all projects take a second call. */
+  private statsAndSetup(projects: readonly string[]): Promise<[Stats, Setup]> {
     const folders = settings.workspaceFolders();
-    return folders.length > 0 && (await this.cli.stats(folders)).installed;
+    const stats = this.cli.stats(projects);
+    return Promise.all([stats, projects.length === folders.length ? stats : this.cli.stats(folders)]);
+  }
+
+  /** A pause ends by the clock, with no change to any file. */
+  private refreshAfterPause(until: number): void {
+    clearTimeout(this.pauseTimer);
+    if (until === 0 || this.disposed) return;
+    const wait = Math.max(until * 1000 - Date.now(), 0) + PAUSE_MARGIN_MS;
+    this.pauseTimer = setTimeout(() => void this.refresh(), Math.min(wait, PAUSE_CHECK_MS));
   }
 
   private failure(error: unknown): State {
-    if (messageOf(error) !== this.lastError) this.log.error(error);
-    this.lastError = messageOf(error);
-    return { kind: error instanceof NoPythonError ? "noPython" : "failed" };
+    const reason = messageOf(error);
+    if (reason !== this.lastError) this.log.error(error);
+    this.lastError = reason;
+    if (error instanceof settings.SettingError) return { kind: "wrongSetting", key: error.key, reason };
+    return { kind: error instanceof NoPythonError ? "noPython" : "failed", reason };
   }
 }

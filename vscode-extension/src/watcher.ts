@@ -3,42 +3,38 @@ import * as path from "node:path";
 
 /**
  * The ledger grows with every counted event, the two folders change on a deletion, and `lib` appears on install.
- * `state` changes with every tool call, so it is left out.
+ * The last two say whether the guards are on. `state` changes with every tool call, so it is left out.
  */
-const WATCHED = ["ledger.jsonl", "spill", "incidents", "lib"];
+const WATCHED = ["ledger.jsonl", "spill", "incidents", "lib", "pause.json", "config.json"];
 const STAT_INTERVAL_MS = 300;
 const DEBOUNCE_MS = 100;
 
 /**
- * Reports changes in overloop's data folder, a burst at a time.
+ * Reports changes in overloop's data folder and in the files that register its hook, a burst at a time.
  *
  * It watches by `stat`, not by the system's change events: those need a folder that exists, end when it is
  * deleted, and do not cross network mounts.
  */
 export class Watcher {
-  private home: string | undefined;
+  private files: readonly string[] = [];
   private timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly onChange: () => void) {}
 
-  /** Returns true if `home` was not being watched until now. */
-  watch(home: string): boolean {
-    if (home === this.home) return false;
-    this.dispose();
-    this.home = home;
-    for (const file of this.files()) watchFile(file, { interval: STAT_INTERVAL_MS, persistent: false }, this.changed);
-    return true;
+  /** Returns true if one of the files was not being watched until now. */
+  watch(home: string, settingsFiles: readonly string[]): boolean {
+    const files = [...new Set([...WATCHED.map((name) => path.join(home, name)), ...settingsFiles])];
+    const added = files.filter((file) => !this.files.includes(file));
+    const dropped = this.files.filter((file) => !files.includes(file));
+    for (const file of dropped) unwatchFile(file, this.changed);
+    for (const file of added) watchFile(file, { interval: STAT_INTERVAL_MS, persistent: false }, this.changed);
+    this.files = files;
+    return added.length > 0;
   }
 
   dispose(): void {
-    for (const file of this.files()) unwatchFile(file, this.changed);
+    for (const file of this.files) unwatchFile(file, this.changed);
     clearTimeout(this.timer);
-    this.home = this.timer = undefined;
-  }
-
-  private files(): string[] {
-    const home = this.home;
-    return home === undefined ? [] : WATCHED.map((name) => path.join(home, name));
   }
 
   private readonly changed = (now: Stats, before: Stats): void => {

@@ -1,0 +1,15 @@
+/** The agents that overloop guards, by the names that its command line uses. */
+
+export const CLAUDE = "claude";
+export const OTHER_AGENTS = ["codex", "copilot"];
+
+const NAMES = new Map([
+  [CLAUDE, "Claude Code"],
+  ["codex", "Codex"],
+  ["copilot", "Copilot CLI"],
+]);
+
+/** Data that names no agent is from a time when overloop knew only Claude Code. */
+export function agentName(agent: string): string {
+  return NAMES.get(agent || CLAUDE) ?? agent;
+}

@@ -1,0 +1,26 @@
+/** Short names for tool calls, with what tells one from another first. */
+import * as path from "node:path";
+
+const SHELLS = new Set(["Bash", "PowerShell"]);
+const FILE_TOOLS = new Set(["Read", "Edit", "MultiEdit", "Write", "NotebookEdit"]);
+const MCP_TOOL = /^mcp__(.+?)__(.+)$/;
+/** One word of a shell command, which may hold quotes, escapes and `$(...)`. */
+const WORD = String.raw`(?:"[^"]*"|'[^']*'|\\.|\([^()]*\)|[^\s"'\\();&|])+`;
+/** Each `cd FOLDER &&` at the start, as long as something follows. */
+const LEADING_CD = new RegExp(String.raw`^(?:\s*(?:cd|pushd) +${WORD}(?: +\d?>\S+)? *(?:&&|;|\n))+\s*(?=\S)`);
+
+/** `cart.ts (src/shop)`: the name first, since a row is cut at its end. */
+function fileName(file: string, project: string): string {
+  const isInside = project !== "" && file.startsWith(project + path.sep);
+  const { base, dir } = path.parse(isInside ? file.slice(project.length + 1) : file);
+  return dir ? `${base} (${dir})` : base;
+}
+
+/** `target` is the call's command, path or pattern, or else its input as JSON, which is left out for an MCP tool. */
+export function callName(tool: string, target: string, project: string): string {
+  if (SHELLS.has(tool)) return target.replace(LEADING_CD, "") || tool;
+  if (FILE_TOOLS.has(tool)) return `${tool} ${fileName(target, project)}`;
+  const [, server, name] = MCP_TOOL.exec(tool) ?? [];
+  const toolName = server && name ? `${name} (${server})` : tool;
+  return target.startsWith("{") && server ? toolName : `${toolName} ${target}`.trim();
+}
