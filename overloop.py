@@ -776,6 +776,7 @@ DRIVERS = word_set("""
     mvn mvnw gradle gradlew bazel sbt apt apt-get brew gem bundle composer pod rake rails just task mise nx turbo next
     vite ng playwright docker podman bash sh
 """)
+LAUNCHERS = word_set("docker podman cargo go dotnet swift")  # After `run`, the words are for another program.
 LOG_JOBS = word_set("""
     build rebuild compile package assemble verify test tests nextest lint check typecheck clippy vet install i add ci
     sync restore
@@ -832,9 +833,8 @@ class Command:
         """Tell whether the command is known to change nothing."""
         if self.separator == ">":
             return False
-        if self.arguments == ["--version"] or (
-            self.program == "git branch" and set(self.arguments) <= BRANCH_QUESTIONS
-        ):
+        lists_branches = self.program == "git branch" and set(self.arguments) <= BRANCH_QUESTIONS
+        if lists_branches or self.arguments == ["--version"]:
             return True
         if self.program not in READERS:
             return False
@@ -842,8 +842,8 @@ class Command:
         if self.program == "sort":
             return not any("o" in flag for flag in flags)
         if self.program == "sed":  # A sed script can write files, so only the plain `sed -n 1,5p FILE` is known.
-            script = self.arguments[1] if self.arguments[:1] == flags == ["-n"] and self.arguments[1:] else "unknown"
-            return not script.strip("0123456789,;$p ")
+            is_plain = flags == ["-n"] and self.arguments[0] == "-n" and len(self.arguments) > 1
+            return is_plain and not self.arguments[1].strip("0123456789,;$p ")
         return not any(flag.startswith(WRITING_FLAGS.get(self.program.split()[0], ())) for flag in flags)
 
     def waits(self) -> bool:
@@ -889,9 +889,7 @@ class Command:
         places = [place for place, word in enumerate(self.arguments) if not word.startswith("-")][:4]
         if inner := [place for place in places if self.arguments[place] in LOG_PROGRAMS]:
             return Command(";", self.arguments[inner[0] :]).prints_a_log()
-        if name in ("docker", "podman", "cargo", "go", "dotnet", "swift") and not {"exec", "run"}.isdisjoint(
-            self.arguments
-        ):
+        if name in LAUNCHERS and ("run" in self.arguments or "exec" in self.arguments):
             return False
         return any(names_a_job(self.arguments[place]) for place in places[:3]) or (name == "yarn" and not places)
 
@@ -5646,12 +5644,14 @@ def fail_open(raw: bytes, host: Host, error: BaseException) -> None:
         session = host.origin(payload).session
         events = host.read(payload)
         is_call = any(isinstance(event, CallStarting) for event in events)
-        if any(isinstance(event, Prompt) for event in events):
-            remove(session_file(session, "meter"))  # The new run must not inherit a spent budget.
+        is_prompt = any(isinstance(event, Prompt) for event in events)
     except Exception:
         start = raw[:8192]
         session = b"".join(start.partition(b'"session_id"')[2].split(b'"')[1:2]).decode("utf-8", "replace")
         is_call = b'"PreToolUse"' in start
+        is_prompt = b'"UserPromptSubmit"' in start
+    if session and is_prompt:
+        remove(session_file(session, "meter"))  # The new run must not inherit a spent budget.
     if session and is_call and not isinstance(error, AlreadyCounted):
         append_file(session_file(session, "missed"), b".")
     if session and not isinstance(error, LostLock):

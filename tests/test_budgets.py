@@ -140,3 +140,11 @@ def test_after_a_fault_a_scheduled_prompt_still_resets_nothing_and_the_persons_d
         scoped.setattr(overloop.Engine, "judge", lambda *_: open("missing"))
         agent.prompt("Go on.")
     assert work(agent, 1) == [""]
+
+
+@pytest.mark.logs_errors
+def test_a_prompt_that_cannot_be_read_still_starts_a_new_budget(agent):
+    configure(budget_calls=2)
+    assert work(agent, 3)[2] == "halt"
+    hook_here(b'{"session_id": "session", "hook_event_name": "UserPromptSubmit", "prompt": ')
+    assert work(agent, 1) == [""]
