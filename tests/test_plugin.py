@@ -326,7 +326,7 @@ def test_a_team_that_commits_a_copy_is_guarded_from_the_first_session(bare_home,
     plugin_route.marketplace(project / ".claude" / "overloop")
     with screen.Screen(home, project, allowed=["Bash"]) as claude:
         claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck.")
-    assert attempts(project) == 2
+    assert attempts(project) == 2 and cli("doctor").code == 0
 
 
 @system
