@@ -73,7 +73,9 @@ def test_the_pyz_without_a_usable_home(as_stranger, fault, home, project, monkey
         monkeypatch.setenv("HOME", str(home / "gone" / "away"))
         home.chmod(0o500)
     assert as_stranger("--version").stdout.split() == [b"overloop", overloop.__version__.encode()]
-    assert as_stranger("eval", CASES / "provoked").returncode == 0
+    refused = as_stranger("install")
+    assert refused.returncode == 2 and refused.stderr.startswith(b"overloop: ") and b"Traceback" not in refused.stderr
+    assert (b"set HOME" if fault == "unset" else b"denied") in refused.stderr
     assert os.listdir(project) == [".git"] and os.listdir(home) == []
 
 
