@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 # The only names that other programs may rely on. All others can change in any release.
 __all__ = ["__version__", "hook", "main"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # ==== Part 1: Decides
 
