@@ -3720,14 +3720,8 @@ EVENTS = {
     "SessionStart": "",
     "SessionEnd": "",
 }
-RELEASED_RESULT_TOOLS = (
-    "Bash",
-    "Read",
-    "Grep",
-    "Glob",
-    "WebFetch",
-    "mcp__*",
-)  # What 0.1.0's PostToolUse entry matches.
+# What 0.1.0's PostToolUse entry matches.
+RELEASED_RESULT_TOOLS = ("Bash", "Read", "Grep", "Glob", "WebFetch", "mcp__*")
 MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:\\Program Files\\ClaudeCode"}
 # `python missing.py` exits 2, which would block every tool. This exits 0 when the files are gone.
 # A hook lives too briefly to need the garbage collector, which would take a tenth of its time.

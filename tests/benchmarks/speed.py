@@ -166,7 +166,8 @@ def projects(*_):
         end = time.perf_counter()
     assert overloop.total(overloop.read_ledger()[0])["runs"] == 50000
     print(f"50,000 projects: folding takes {end - start:.2f} s, and holds the lock for {end - taken[0]:.3f} s")
-    print(f"stats --line: {unfolded:.0f} ms before that, {statistics.median(timed(line) for _ in range(7)):.0f} ms after")
+    after = statistics.median(timed(line) for _ in range(7))
+    print(f"stats --line: {unfolded:.0f} ms before that, {after:.0f} ms after")
 
 
 def in_client(*_):
