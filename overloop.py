@@ -2260,7 +2260,9 @@ def context_of(highlight: Highlight, before: list[str], after: list[str]) -> lis
     for distance, line in enumerate(after[: 2 * CONTEXT_LINES if highlight.names_a_test else CONTEXT_LINES], 1):
         if highlight.names_a_test and not line.strip():
             continue
-        continues = indent_of(line) > depth or line.startswith("#") or (distance == 1 and highlight.text.endswith(":"))
+        continues = (
+            indent_of(line) > depth or line.startswith("#") or (distance == 1 and highlight.text.rstrip().endswith(":"))
+        )
         if not line.strip() or not continues:
             break
         context.append((highlight.number + distance, line))
@@ -2297,7 +2299,7 @@ class ErrorSearch:
             rest = chunk[hit : hit + LINE_BYTES].partition(b"\n")[0]
             start = hit - len(lead)
             end = hit + len(rest)
-            highlight = Highlight(number, decode_piece(lead + rest).removesuffix("\r"))
+            highlight = Highlight(number, decode_piece(lead + rest))
             if not self.is_error(highlight.text, len(decode_piece(lead))):
                 continue
             self.numbers.append(number)

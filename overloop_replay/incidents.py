@@ -78,7 +78,7 @@ def show_incident(args: Namespace, config: Config) -> int:
     say("")
     overloop.print_table([["time", "outcome", "call"], *timeline_rows(evidence)])
     if earlier := len(case["steps"]) - len(evidence):
-        say(f"The record also holds {counted(earlier, 'earlier step')}, which --json shows.")
+        say(f"The incident's file also holds {counted(earlier, 'earlier step')}.")
     say(
         "",
         f"Incident {row['id']}: {row['rule']}, {overloop.outcome_of(row)}",

@@ -268,7 +268,7 @@ def test_a_terminal_gets_a_harmless_spill_and_a_table_that_fits(agent):
 
 @pytest.mark.parametrize(
     "unit",
-    ["a", " ", "0", "0:", "\\", "'", "error", "\r", "token=", "--token ", "x mysql ", " -u a", "://a:", "-----BEGIN "],
+    ["a", " ", "0", "0:", "\\", "'", "error", "\r", "token=", "--token ", "xmysql ", " -u a", "://a:", "-----BEGIN "],
 )
 def test_repetitive_text_is_handled(agent, unit):
     """At this size anything quadratic would run for hours, and `run` gives each hook five minutes."""
