@@ -5243,7 +5243,7 @@ def notify_from_stdin() -> None:
 
 
 def notify_detached(path: str) -> None:
-    """Hand an incident to a process of its own, which outlives the hook and the client."""
+    """Hand an incident to a process of its own, which outlives the hook and its host."""
     import subprocess
 
     code = "import sys; sys.path.insert(0, sys.argv[1]); import overloop; overloop.notify_from_stdin()"

@@ -81,7 +81,7 @@ def scan(args: Namespace, config: Config) -> int:
     if args.json:
         overloop.print_json(report.document())
     elif args.html:
-        overloop.say(f"Wrote {args.html}. It quotes titles, paths and commands, so read it before you share it.")
+        overloop.tell(f"Wrote {args.html}. It quotes titles, paths and commands, so read it before you share it.")
     elif report.sessions:
         print_report(report)
     return 0
