@@ -1244,11 +1244,6 @@ def seal(fingerprint: str) -> str:
     return f"[…{fingerprint.translate(str.maketrans('0123456789', 'ghijkmnpqr'))}…]"
 
 
-def ends_of(text: str, first: int, last: int, world: World) -> tuple[str, str]:
-    """Return the start and the end of a text. Secrets are masked first, since a cut one cannot be recognised."""
-    return world.conceal(text[:CONCEALED_CHARS])[:first], world.conceal(text[-CONCEALED_CHARS:])[-last:]
-
-
 def shorten(value: Any, world: World, name: str = "") -> Any:
     """Return a bounded copy of a value, to quote and to keep. Fingerprints use the original."""
     text = value if isinstance(value, str) else dumps(value, sort=True)
@@ -1321,7 +1316,8 @@ def key_line_of(step: Step) -> str:
 
 def excerpt_of(text: str, step: Step, world: World) -> str:
     """Return enough of a long result to quote it, and to replay it to the same verdict."""
-    start, end = ends_of(text, 160, 300, world)
+    start = world.conceal(text[:CONCEALED_CHARS])[:160]  # Masked first, since a cut secret cannot be recognised.
+    end = world.conceal(text[-CONCEALED_CHARS:])[-300:]
     errors = [world.conceal(line[:CONCEALED_CHARS])[:140] for line in error_lines(text)]
     ids = f" {step.strict_print}" if step.strict_print else ""  # Masking hides it, as it hid what it stands for.
     return "\n".join([start, seal(step.result_print) + ids, *errors, "…", end])
@@ -2894,15 +2890,15 @@ class Policy:
         self.soften(finding, step)
         episode = self.episode_of(finding, step)
         severity = SEVERITY[finding.action]
+        is_first_exact = finding.rule in ("repeat", "cycle") and finding.rule not in episode.rules
+        is_too_soon = step.number < episode.quiet_until and not is_first_exact  # No block comes without its warning.
+        if finding.action == "warn" and is_too_soon:
+            return
+        episode.quiet_until = step.number + episode.gap
         if finding.action == "warn":
-            is_first_exact = finding.rule in ("repeat", "cycle") and finding.rule not in episode.rules
-            if step.number < episode.quiet_until and not is_first_exact:  # No block comes without its own warning.
-                return
-            episode.quiet_until = step.number + episode.gap
             episode.gap *= 2
-        else:
-            episode.quiet_until = step.number + episode.gap
-            episode.blocks += 1 if deed_of(finding) else 0
+        elif deed_of(finding):
+            episode.blocks += 1
         if finding.action == "halt" and severity > episode.severity:  # Once, however many calls it stops.
             self.decision.count("loop", {"halts": 1})
         if finding.stops() or not episode.severity:
@@ -3167,9 +3163,8 @@ class Engine:
 
     def call_finished(self, call: Call, result: Result) -> None:
         """Record a result, and replace an output that the agent already has or that is too large."""
-        step = self.known_step(call, lambda step: step.status == "running" and not step.has_finished) or self.add_step(
-            call
-        )
+        known = self.known_step(call, lambda step: step.status == "running" and not step.has_finished)
+        step = known or self.add_step(call)
         if result.saved_path:
             survey_of(result, self.world)
         if not step.has_finished and (halt := self.follow_up(call, result)):
@@ -3378,8 +3373,9 @@ class Engine:
         if self.has_come_before(prompt.text):
             return
         self.pass_on_notes()
+        prompt_print = self.run.prompt_print
         self.start_run()
-        self.has_come_before(prompt.text)
+        self.run.prompt_print = prompt_print
         self.decision.count("run", {"runs": 1})
 
     def notified(self, notification: Notification) -> None:
@@ -4128,6 +4124,12 @@ LOG_BYTES = 64 << 10
 def home(*parts: str) -> str:
     """Return a path in overloop's data folder."""
     return os.path.join(expand_home(os.environ.get("OVERLOOP_HOME") or "~/.overloop"), *parts)
+
+
+def below_home(path: str) -> str:
+    """Return the part of a path after the user's home folder, or nothing if it lies elsewhere."""
+    user = os.path.join(os.path.expanduser("~"), "")
+    return path[len(user) :] if path.startswith(user) else ""
 
 
 def make_folder(path: str) -> None:
@@ -5024,8 +5026,9 @@ class State:
         """Write the state. With a budget its meter gets a copy of its own, which no fault voids."""
         if self.history.run_number != self.run.number:
             self.others = {}
-        histories = self.packed_histories(STATE_BYTES - len(pack(self.run)))
-        body = marshal.dumps((self.owner, flattened(self.run), histories), MARSHAL_VERSION)
+        run = flattened(self.run)
+        histories = self.packed_histories(STATE_BYTES - len(marshal.dumps(run, MARSHAL_VERSION)))
+        body = marshal.dumps((self.owner, run, histories), MARSHAL_VERSION)
         if has_budget:
             write_file(self.path("meter"), [sealed(pack([self.run.meter, self.run.session.wake_ups]), 0)])
         # In place: a rename over a file makes ext4 flush it, and Windows cannot delete one that a reader has open.
@@ -5426,11 +5429,10 @@ def own_command() -> str:
     program = launcher_path() if is_installed else os.path.abspath(__file__)
     if not is_installed and sys.argv[0].endswith(".pyz"):
         program = os.path.abspath(sys.argv[0])
-    user = os.path.join(os.path.expanduser("~"), "")
     if os.name == "nt":
         typed = f'"{program}"' if " " in program else program
-    elif program.startswith(user):
-        typed = "~/" + shlex.quote(program[len(user) :])
+    elif rest := below_home(program):
+        typed = "~/" + shlex.quote(rest)
     else:
         typed = shlex.quote(program)
     python = "py" if os.name == "nt" else "python3"

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import overloop
-from overloop import OPTIONS, Config, OverloopError, abbreviated, counted, field, printable
+from overloop import OPTIONS, Config, OverloopError, abbreviated, counted, field, printable, tell
 
 if TYPE_CHECKING:
     from overloop import Json
@@ -30,12 +30,7 @@ if TYPE_CHECKING:
 # ---- Text
 
 
-def say(text: str, indent: str = "") -> None:
-    """Print a paragraph that may hold anyone's text."""
-    print(*overloop.wrapped(text, overloop.screen_width(sys.stdout), indent), sep="\n")
-
-
-def tell(text: str) -> None:
+def warn(text: str) -> None:
     """Print a paragraph to stderr. A reader who has gone must not change the exit code."""
     try:
         if sys.stderr:  # With none, `print` would turn to stdout, which is the job's.
@@ -381,13 +376,13 @@ def print_values(view: View, keys: list[str]) -> None:
 def print_places(view: View, keys: list[str]) -> None:
     """Print the files and variables behind the table's last column."""
     missing = "" if os.path.exists(view.file) else " (not made yet)"
-    say(f"config.json: {abbreviated(view.file)}{missing}", "  ")
+    tell(f"config.json: {abbreviated(view.file)}{missing}", "  ")
     sources = [source for source in map(view.source, keys) if source.variable]
     for layer in view.layers:
         names = ", ".join(source.variable for source in sources if view.givers[source.variable] is layer)
         if names:
             text = f"{names} in {layer.place()}" if layer.path else names
-            say(f"{layer.name}: {text}", "  ")
+            tell(f"{layer.name}: {text}", "  ")
 
 
 def describe_setting(view: View, key: str) -> Json:
@@ -420,7 +415,7 @@ def show(names: list[str], in_json: bool) -> None:
     print_places(view, keys)
     for problem in view.problems + view.notes:
         print()
-        say(f"Problem: {problem}.", "  ")
+        tell(f"Problem: {problem}.", "  ")
 
 
 def parse_value(key: str, words: list[str]) -> Any:
@@ -476,9 +471,9 @@ def configure(args: Namespace, config: Config) -> int:
     if args.json:
         print_report(view, [key] if key in OPTIONS else [])
     else:
-        say(done)
+        tell(done)
     for problem in [*overrides(view, key), *view.problems, *view.notes]:
-        tell(problem)
+        warn(problem)
     return 0
 
 
@@ -806,7 +801,7 @@ def wait_for(child: subprocess.Popen[bytes], job: Job) -> int:
         child.wait(SILENT_SECONDS)
     except subprocess.TimeoutExpired:
         if not job.rows():
-            tell(f"WARNING: no hook has run in {SILENT_SECONDS:g} s, so this job is NOT GUARDED so far.")
+            warn(f"WARNING: no hook has run in {SILENT_SECONDS:g} s, so this job is NOT GUARDED so far.")
     code = child.wait()
     return code if code >= 0 else 128 - code
 
@@ -886,12 +881,12 @@ def guard(command: Command, given: Layer, view: View) -> int:
         job.write_settings(given)
         job.test_hook()
         for caution in cautions(command, view):
-            tell(caution + ".")
+            warn(caution + ".")
         child = start(command.with_settings(job.settings_file), job)
         relay.attach(child)
         code = wait_for(child, job)
         for paragraph in summary(job, view):
-            tell(paragraph)
+            warn(paragraph)
         was_halted = any("halt" in row and ends_the_job(row) for row in job.rows())
     return HALTED if was_halted else code
 
@@ -915,6 +910,6 @@ def run(args: Namespace, config: Config) -> int:
     except OverloopError as error:
         obstacles = [str(error)]
     for obstacle in obstacles:
-        tell(obstacle.removesuffix(".") + ".")
-    tell("the job was not started.")
+        warn(obstacle.removesuffix(".") + ".")
+    warn("the job was not started.")
     return REFUSED

@@ -21,6 +21,7 @@ from overloop_hosts import codex_rollout as rollout
 from overloop_hosts.codex_tools import OVERRULE, PATCH_REJECTED, asked_with, translated
 from overloop_hosts.common import (
     BLOCKED,
+    ScriptHost,
     agent_folder,
     lines_for_person,
     shell_result,
@@ -32,7 +33,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from overloop import Call, Check, Decision, Event, Finding, Json, Origin, Registration, Reply, Usage
+    from overloop import Call, Decision, Event, Finding, Json, Origin, Reply, Usage
     from overloop_hosts.codex_rollout import Request
 
 # The person trusts each entry once, and again whenever it changes. So this list, like the entry, is for good.
@@ -125,7 +126,7 @@ def reason_for(stop: Finding, transcript: str) -> str:
     return f"{BLOCKED} {stop.title()}" if rollout.is_unattended(transcript) else BLOCKED
 
 
-class Codex(overloop.Host):
+class Codex(ScriptHost):
     """Codex can be made to deny a call and to tell the model something, and no more."""
 
     name = "codex"
@@ -204,26 +205,6 @@ class Codex(overloop.Host):
         import shutil
 
         return os.path.isdir(codex_home()) or bool(shutil.which("codex"))
-
-    def owns(self, entry: Json) -> bool:
-        from overloop_hosts import entries
-
-        return entries.runs_script(entry, self.name)
-
-    def registration(self, python: str, lib: str, project: str | None) -> Registration:
-        from overloop_hosts import codex_setup
-
-        return codex_setup.registration(python, lib, project)
-
-    def self_test(self, registration: Registration) -> tuple[list[str], list[Json]]:
-        from overloop_hosts import codex_setup
-
-        return codex_setup.self_test(registration)
-
-    def checks(self, registration: Registration) -> list[Check]:
-        from overloop_hosts import codex_setup
-
-        return codex_setup.checks(registration)
 
 
 HOST = Codex()

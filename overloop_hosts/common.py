@@ -1,18 +1,44 @@
-"""What the adapters share: patches, exit codes, and the words of a decision."""
+"""What the adapters share: their set-up, patches, exit codes, and the words of a decision."""
 
 from __future__ import annotations
 
 import os
 
-from overloop import EXIT_CODE, Result, expand_home, result_of_failure
+from overloop import EXIT_CODE, Host, Result, expand_home, result_of_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from overloop import Decision, Finding, Json
+    from typing import Any
+
+    from overloop import Check, Decision, Finding, Json, Registration
 
 BLOCKED = "overloop: blocked."  # The model and the person are each told the rest in their own words.
 PATCH_HEADINGS = ("*** Update File: ", "*** Add File: ", "*** Delete File: ")
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+
+class ScriptHost(Host):
+    """An agent whose entries run a script. Its module NAME_setup is imported only by the installer and `doctor`."""
+
+    def setup(self) -> Any:
+        """Return that module."""
+        return __import__(f"overloop_hosts.{self.name}_setup", fromlist=["*"])
+
+    def owns(self, entry: Json) -> bool:
+        from overloop_hosts import entries
+
+        return entries.runs_script(entry, self.name)
+
+    def registration(self, python: str, lib: str, project: str | None) -> Registration:
+        registration: Registration = self.setup().registration(python, lib, project)
+        return registration
+
+    def self_test(self, registration: Registration) -> tuple[list[str], list[Json]]:
+        command, payloads = self.setup().self_test(registration)
+        return command, payloads
+
+    def checks(self, registration: Registration) -> list[Check]:
+        return list(self.setup().checks(registration))
 
 
 def agent_folder(variable: str, default: str) -> str:

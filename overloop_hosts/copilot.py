@@ -25,6 +25,7 @@ from overloop_hosts import copilot_tools as tools
 from overloop_hosts.common import (
     BLOCKED,
     IMAGE_ENDINGS,
+    ScriptHost,
     agent_folder,
     lines_for_person,
     warnings_for_model,
@@ -34,7 +35,7 @@ from overloop_hosts.copilot_tools import ShellText
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from overloop import Call, Check, Decision, Event, Finding, Json, Origin, Registration, Reply, Usage
+    from overloop import Call, Decision, Event, Finding, Json, Origin, Reply, Usage
 
 # Spelt like this, they come in snake_case and with most of Claude Code's names for the tools.
 EVENTS = (
@@ -204,7 +205,7 @@ def answer_to(payload: Json, decision: Decision) -> Json:
     return answer
 
 
-class Copilot(overloop.Host):
+class Copilot(ScriptHost):
     """Copilot CLI gives its calls no id, and can end a turn only at a call that needs permission."""
 
     name = "copilot"
@@ -269,26 +270,6 @@ class Copilot(overloop.Host):
         import shutil
 
         return os.path.isdir(copilot_home()) or bool(shutil.which("copilot"))
-
-    def owns(self, entry: Json) -> bool:
-        from overloop_hosts import entries
-
-        return entries.runs_script(entry, self.name)
-
-    def registration(self, python: str, lib: str, project: str | None) -> Registration:
-        from overloop_hosts import copilot_setup
-
-        return copilot_setup.registration(python, lib, project)
-
-    def self_test(self, registration: Registration) -> tuple[list[str], list[Json]]:
-        from overloop_hosts import copilot_setup
-
-        return copilot_setup.self_test(registration)
-
-    def checks(self, registration: Registration) -> list[Check]:
-        from overloop_hosts import copilot_setup
-
-        return copilot_setup.checks(registration)
 
 
 HOST = Copilot()

@@ -10,7 +10,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
-from overloop import BOOT, field, path_for_cmd
+from overloop import BOOT, below_home, field, path_for_cmd
 
 if TYPE_CHECKING:
     from overloop import Json
@@ -40,22 +40,16 @@ def scripts(agent: str, python: str, lib: str) -> dict[str, bytes]:
     return {script_stem(agent, lib): os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')}
 
 
-def below_home(path: str) -> str:
-    """Return the part of a path after the home folder, or nothing if it lies elsewhere."""
-    user = os.path.join(os.path.expanduser("~"), "")
-    return path[len(user) :].replace(os.sep, "/") if path.startswith(user) else ""
-
-
 def for_sh(stem: str, *arguments: str) -> str:
     """Return the command for a POSIX shell. Through $HOME, a project's entry serves everyone who has overloop."""
-    relative = below_home(stem)
+    relative = below_home(stem).replace(os.sep, "/")
     script = f'"$HOME"/{shlex.quote(relative)}' if relative else shlex.quote(stem)
     return " ".join([script, *arguments, "2>/dev/null || true"])
 
 
 def for_powershell(stem: str, *arguments: str) -> str:
     """Return the command for PowerShell."""
-    relative = below_home(stem)
+    relative = below_home(stem).replace(os.sep, "/")
     quoted = "'{}.cmd'".format((relative or stem).replace("'", "''"))
     script = f"(Join-Path $HOME {quoted})" if relative else quoted
     return "try { " + " ".join(["&", script, *arguments]) + " } catch {}; exit 0"
