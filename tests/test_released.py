@@ -1,26 +1,33 @@
-"""What 0.1.0 wrote and promised still works. These tests use only the command line and the hook's stdin."""
+"""What each release wrote and promised still works. These tests use only the command line and the hook's stdin."""
 
 import itertools
 import json
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, run
+from support import ROOT, cli, posix_only, run
 
-RELEASED = Path(__file__).parent / "released" / "0.1.0"
+RELEASES = Path(__file__).parent / "released"
 SETTINGS = ["merged", "with-model", "created"]
-REPORTS = sorted(path.stem for path in (RELEASED / "reports").iterdir())
+REPORTS = sorted((path.parts[-3], path.stem) for path in RELEASES.glob("*/reports/*"))
+CASES = sorted(f"{path.parts[-3]}/cases/{path.name}" for path in RELEASES.glob("*/cases/*"))
 # Fields whose keys are data, such as a project's path, and a call's own arguments.
 OPEN_MAPS = ("projects", "input")
 CALL_IDS = itertools.count()
 
 
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def release(request):
+    return request.param
+
+
 def released(name):
     """Return the text of a released file, with this test's paths in it."""
-    text = (RELEASED / name).read_text("utf-8")
+    text = (RELEASES / name).read_text("utf-8")
     for neutral in ("/opt/python/bin/python3", "/opt/semantic/bin/python"):
         text = text.replace(neutral, json.dumps(sys.executable)[1:-1])
 
@@ -35,8 +42,8 @@ def restore(name, target):
     target.write_bytes(released(name).encode())
 
 
-def printed_then(name):
-    return json.loads(released(f"reports/{name}.json"))["output"]
+def printed_then(release, name):
+    return json.loads(released(f"{release}/reports/{name}.json"))["output"]
 
 
 def python(code, *arguments, **options):
@@ -59,12 +66,12 @@ def document(*arguments):
 
 
 @pytest.fixture
-def stored(data, project):
-    """The data folder and the project, as 0.1.0 left them."""
+def stored(release, data, project):
+    """The data folder and the project, as a release left them."""
     for source, target in (("data", data), ("project", project)):
-        for path in (RELEASED / source).rglob("*.*"):
-            restore(path.relative_to(RELEASED), target / path.relative_to(RELEASED / source))
-    for row in printed_then("spills")["spills"] + printed_then("incidents")["incidents"]:
+        for path in (RELEASES / release / source).rglob("*.*"):
+            restore(path.relative_to(RELEASES), target / path.relative_to(RELEASES / release / source))
+    for row in printed_then(release, "spills")["spills"] + printed_then(release, "incidents")["incidents"]:
         os.utime(row["path"], (row["time"], row["time"]))
 
 
@@ -118,12 +125,12 @@ class Session:
 
 
 def build_log():
-    return released("data/spill/" + printed_then("spills")["spills"][0]["id"] + ".txt")
+    return released("0.1.0/data/spill/" + printed_then("0.1.0", "spills")["spills"][0]["id"] + ".txt")
 
 
 @pytest.mark.parametrize("name", SETTINGS)
-def test_an_upgrade_leaves_one_entry_for_each_event(name, settings_file):
-    restore(f"settings/{name}.json", settings_file)
+def test_an_upgrade_leaves_one_entry_for_each_event(release, name, settings_file):
+    restore(f"{release}/settings/{name}.json", settings_file)
     events = set(json.loads(settings_file.read_bytes())["hooks"])
     succeed("install")
     settings = json.loads(settings_file.read_bytes())
@@ -137,22 +144,22 @@ def test_an_upgrade_leaves_one_entry_for_each_event(name, settings_file):
 
 @pytest.mark.parametrize("upgraded", [False, True])
 @pytest.mark.parametrize("name", SETTINGS)
-def test_uninstall_takes_out_all_that_was_added(name, upgraded, settings_file):
-    restore(f"settings/{name}.json", settings_file)
+def test_uninstall_takes_out_all_that_was_added(release, name, upgraded, settings_file):
+    restore(f"{release}/settings/{name}.json", settings_file)
     if upgraded:
         succeed("install")
     succeed("uninstall")
     if name == "created":
         assert not settings_file.exists()
     else:
-        assert json.loads(settings_file.read_bytes()) == json.loads(released("settings/before.json"))
+        assert json.loads(settings_file.read_bytes()) == json.loads(released(f"{release}/settings/before.json"))
 
 
 @pytest.mark.parametrize("name", ["merged", "with-model"])
-def test_new_code_runs_behind_the_released_entries(name, settings_file):
+def test_new_code_runs_behind_the_released_entries(release, name, settings_file):
     """An upgrade in one place replaces the code behind the entries in every other place."""
     succeed("install")
-    restore(f"settings/{name}.json", settings_file)
+    restore(f"{release}/settings/{name}.json", settings_file)
     session = Session(settings_file)
     for number in range(9):
         assert (session.fail(1), session.edit(number)) == ([None], None)
@@ -169,35 +176,42 @@ def counts_kept(then, now):
     return {name: now[name] for name in exact} == exact
 
 
-@pytest.mark.parametrize("ledger", ["data/ledger.jsonl", "ledger-folded.jsonl"])
-def test_the_ledger_keeps_every_count(ledger, data, settings_file):
-    restore(ledger, data / "ledger.jsonl")
-    then, now = printed_then("stats"), document("stats")
+@pytest.mark.parametrize(
+    ("release", "ledger", "session"),
+    [
+        ("0.1.0", "data/ledger.jsonl", "session-loop"),
+        ("0.1.0", "ledger-folded.jsonl", "session-loop"),
+        ("0.2.0", "data/ledger.jsonl", "session-sure-failure"),
+    ],
+)
+def test_the_ledger_keeps_every_count(release, ledger, session, data, settings_file):
+    restore(f"{release}/{ledger}", data / "ledger.jsonl")
+    then, now = printed_then(release, "stats"), document("stats")
     assert counts_kept(then["totals"], now["totals"]) and now["damaged_lines"] == 0
     for table in ("guards", "projects"):
         assert set(now[table]) == set(then[table])
         assert all(counts_kept(then[table][name], now[table][name]) for name in then[table])
     assert now["guards"]["trim"]["chars_saved"] == then["guards"]["trim"]["chars_saved"]
-    assert document("stats", "--session", "session-loop")["totals"]["loops_blocked"] == 4
+    assert document("stats", "--session", session)["totals"]["loops_blocked"] == 4
     succeed("install")
     Session(settings_file).fail(3)
     assert document("stats")["totals"]["loops_blocked"] == then["totals"]["loops_blocked"] + 1
 
 
 @pytest.mark.parametrize("kind", ["spills", "incidents"])
-def test_stored_records_are_listed_as_they_were(stored, kind):
-    then, now = printed_then(kind)[kind], document(kind)[kind]
+def test_stored_records_are_listed_as_they_were(release, stored, kind):
+    then, now = printed_then(release, kind)[kind], document(kind)[kind]
     assert [{key: row[key] for key in then[0]} for row in now] == then
 
 
-def test_a_spill_comes_back_whole(stored):
-    spill = printed_then("spills-show")
+def test_a_spill_comes_back_whole(release, stored):
+    spill = printed_then(release, "spills-show")
     assert succeed("spills", "show", spill["id"]) == spill["text"] == document("spills", "show", spill["id"])["text"]
 
 
 @pytest.mark.parametrize("name", ["incidents-show", "incidents-show-budget"])
-def test_an_incident_opens_whole(stored, name):
-    then = printed_then(name)
+def test_an_incident_opens_whole(release, stored, name):
+    then = printed_then(release, name)
     now = document("incidents", "show", then["id"])
     assert {key: now[key] for key in then} == then
     assert then["steps"][-1]["input"]["command"] in succeed("incidents", "show", then["id"])
@@ -205,8 +219,9 @@ def test_an_incident_opens_whole(stored, name):
     succeed("eval", "again.json")
 
 
-def test_an_incident_with_a_negative_time_opens(stored):
-    (row,) = [row for row in printed_then("incidents")["incidents"] if row["session"] == "session-clock"]
+@pytest.mark.parametrize("release", ["0.1.0"])
+def test_an_incident_with_a_negative_time_opens(release, stored):
+    (row,) = [row for row in printed_then(release, "incidents")["incidents"] if row["session"] == "session-clock"]
     assert "make release" in succeed("incidents", "show", row["id"])
     succeed("incidents", "export", row["id"], "-o", "again.json")
     succeed("eval", "again.json")
@@ -215,6 +230,56 @@ def test_an_incident_with_a_negative_time_opens(stored):
 def test_exported_cases_keep_their_results(stored):
     done = overloop("eval", "case.json", "budget-case.json", "wrong-block.json", "--json")
     assert [case["result"] for case in json.loads(done.stdout)["cases"]] == ["pass", "pass", "fail"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_exported_for_each_tier_and_rule_still_passes(name, project):
+    restore(name, project / "case.json")
+    assert "1 passed" in succeed("eval", "case.json")
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_the_last_finding_a_pause_and_the_projects_are_read(release, stored, clock):
+    assert document("why", "--session", "session-sure-failure") == printed_then(release, "why")
+    clock[0] = json.loads(released("0.2.0/data/pause.json"))["until"]["session-paused"] - 60
+    assert "paused until" in cli("stats", "--line", "--session", "session-paused").out
+    os.chdir(Path.home())
+    restore("0.2.0/codex/project.json", Path.home() / "project" / ".codex" / "hooks.json")
+    assert os.path.join("project", ".codex", "hooks.json") in cli("uninstall").out
+
+
+@posix_only
+@pytest.mark.parametrize(("agent", "key"), [("codex", "command"), ("copilot", "bash")])
+@pytest.mark.parametrize("scope", ["user", "project"])
+@pytest.mark.parametrize("script_is_upgraded", [False, True])
+def test_other_agents_entries_block_a_loop_after_an_upgrade(agent, key, scope, script_is_upgraded, data):
+    script = data / "bin" / f"overloop-{agent}-hook"
+    restore(f"0.2.0/{agent}/{script.name}", script)
+    script.write_text(script.read_text().replace(str(data / "lib"), shlex.quote(str(data / "lib"))))
+    script.chmod(0o700)
+    old_script = script.read_bytes()
+    succeed("install")
+    if not script_is_upgraded:
+        script.write_bytes(old_script)
+    command = json.loads(released(f"0.2.0/{agent}/{scope}.json"))["hooks"]["PreToolUse"][0]["hooks"][0][key]
+    call = {"session_id": "s", "cwd": os.getcwd(), "tool_name": "Bash", "tool_input": {"command": "ls"}}
+    result = {"tool_response": "a\n", "tool_result": {"text_result_for_llm": "a\n"}}
+    denied = []
+    for attempt in "123":
+        before = {**call, "hook_event_name": "PreToolUse", "tool_use_id": attempt}
+        denied.append(b'"deny"' in run("sh", "-c", command, stdin=json.dumps(before).encode()).stdout)
+        run("sh", "-c", command, stdin=json.dumps({**before, "hook_event_name": "PostToolUse", **result}).encode())
+    assert denied == [False, False, True]
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("agent", "place"), [("codex", ".codex/hooks.json"), ("copilot", ".copilot/hooks/overloop.json")]
+)
+def test_an_upgrade_leaves_other_agents_entries_as_the_person_trusted_them(agent, place, home):
+    restore(f"0.2.0/{agent}/user.json", home / place)
+    succeed("install", "--agent", agent)
+    assert (home / place).read_text() == released(f"0.2.0/{agent}/user.json")
 
 
 def fields(value, path=""):
@@ -230,10 +295,10 @@ def fields(value, path=""):
     return found
 
 
-@pytest.mark.parametrize("name", REPORTS)
-def test_a_report_keeps_every_field(stored, name):
-    then = json.loads(released(f"reports/{name}.json"))
-    if name == "doctor":
+@pytest.mark.parametrize(("release", "name"), REPORTS)
+def test_a_report_keeps_every_field(release, stored, name):
+    then = json.loads(released(f"{release}/reports/{name}.json"))
+    if name in ("doctor", "stats"):
         succeed("install")
     done = overloop(*then["arguments"])
     assert done.returncode == then["exit_code"], done.stderr.decode()
@@ -242,11 +307,12 @@ def test_a_report_keeps_every_field(stored, name):
     assert fields(then["output"]) - fields(now) == set()
 
 
-def test_every_metric_keeps_its_name_and_type(stored):
-    then = [line for line in released("stats.prom").splitlines() if "HELP" not in line]
+def test_every_metric_keeps_its_name_and_type(release, stored):
+    then = [line for line in released(f"{release}/stats.prom").splitlines() if "HELP" not in line]
     kept = {line for line in then if line.startswith("# TYPE") or "_total " in line}
     now = succeed("stats", "--prometheus")
-    assert len(kept) == 15 and kept <= set(now.splitlines())
+    assert len(kept) >= 15
+    assert kept <= set(now.splitlines())
     assert re.search(r"^overloop_chars_saved -?\d+$", now, re.MULTILINE)
 
 
@@ -276,17 +342,18 @@ FILTERS = "--since 2000-01-01 --project . --project --session session-"
         "hook --help",
     ],
 )
+@pytest.mark.parametrize("release", ["0.1.0"])
 def test_released_flags_are_taken(stored, line):
     done = overloop(*line.split())
     assert done.returncode == 0, done.stderr.decode()
 
 
 @pytest.mark.parametrize("place", ["file", "variables"])
-def test_released_config_keys_are_taken(place, data, settings_file, monkeypatch):
+def test_released_config_keys_are_taken(release, place, data, settings_file, monkeypatch):
     if place == "file":
-        restore("config.json", data / "config.json")
+        restore(f"{release}/config.json", data / "config.json")
     else:
-        for key, value in json.loads(released("config.json")).items():
+        for key, value in json.loads(released(f"{release}/config.json")).items():
             if key != "version":
                 monkeypatch.setenv(f"OVERLOOP_{key.upper()}", value if isinstance(value, str) else json.dumps(value))
     succeed("install")
