@@ -34,10 +34,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import ArgumentParser, Namespace
     from collections.abc import Callable, Iterable, Iterator, Sequence
+    from re import Pattern
     from typing import Any, BinaryIO, Literal, TypeVar
+
+    from typing_extensions import dataclass_transform
 
     T = TypeVar("T")
     Json = dict[str, Any]
+else:
+
+    def dataclass_transform(**options):  # It only tells a type checker how records are made.
+        return lambda kind: kind
+
 
 # The only names that other programs may rely on. All others can change in any release.
 __all__ = ["__version__", "hook", "main"]
@@ -180,14 +188,14 @@ def newest(mapping: dict[str, T], key: str, value: T, limit: int) -> None:
 
 def listed(name: str, patterns: Sequence[str]) -> bool:
     """Tell whether a name is in a list of names and globs."""
-    for pattern in patterns:
-        stem = pattern.rstrip("*")
+    for glob in patterns:
+        stem = glob.rstrip("*")
         if "*" in stem or "?" in stem or "[" in stem:
             from fnmatch import fnmatchcase
 
-            if fnmatchcase(name, pattern):
+            if fnmatchcase(name, glob):
                 return True
-        elif name == pattern or (stem != pattern and name.startswith(stem)):
+        elif name == glob or (stem != glob and name.startswith(stem)):
             return True
     return False
 
@@ -201,6 +209,32 @@ if TYPE_CHECKING:
     # A call is "rejected" as invalid, "refused" by a permission rule or another hook, "declined" by the person,
     # "cancelled" along with another call, or "blocked" by overloop. None of these five ran.
     Status = Literal["running", "ok", "failed", "rejected", "refused", "declined", "cancelled", "blocked"]
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Record:
+    """Named fields, given by keyword. Only those that were set are held, and stored from one event to the next."""
+
+    nested: tuple[str, ...] = ()  # The fields that hold other records.
+
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
+
+
+class Fresh:
+    """A field's default that each record makes for itself, when the field is first used."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+    def __set_name__(self, kind: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, record: Record, kind: type) -> Any:
+        return vars(record).setdefault(self.name, self.make())
+
+
+fresh: Callable[[Callable[[], Any]], Any] = Fresh
 
 
 class Config:
@@ -271,30 +305,13 @@ class Call:
         return self.known_fingerprint
 
 
-class Highlight:
-    """A line of a long output that a person would look for."""
-
-    is_whole = True
-    names_a_test = False
-    context: Sequence[tuple[int, str]] = ()  # The numbered lines around it that locate or explain it.
-
-    def __init__(self, number: int, text: str) -> None:
-        self.number = number
-        self.text = text
-
-
-class Survey:
+class Survey(Record):
     """What one pass over an output of any size found."""
 
-    fingerprint = ""
-    size = 0  # In bytes.
-    chars = 0
-    lines = 0
-    head = b""
-    tail = b""
-    highlights: Sequence[Highlight] = ()  # The most telling first.
-    error_lines: Sequence[int] = ()  # The numbers of all lines that report an error,
-    counted_every_error = True  # unless there were too many to look at.
+    fingerprint: str = ""
+    chars: int = 0
+    line_count: int = 0
+    lines: dict[int, str] = fresh(dict)  # By number: all that are not blank, or of a huge output a sample.
 
 
 class Result:
@@ -423,12 +440,6 @@ if TYPE_CHECKING:
 
 SEVERITY: dict[Action, int] = {"replace": 0, "warn": 1, "ask": 2, "deny": 2, "halt": 3}
 LEADS: dict[Action, str] = {"deny": "blocked. ", "halt": "the turn was ended. "}
-
-
-class Record:
-    """A class whose instances are kept from one event to the next. Only the fields that were set are stored."""
-
-    nested: tuple[str, ...] = ()  # The fields that hold other records.
 
 
 class Finding(Record):
@@ -768,14 +779,17 @@ WAIT_WORDS = word_set("sleep wait watch poll")
 LOG_PROGRAMS = word_set("""
     make gmake ninja cmake meson gcc cc clang rustc javac tsc msbuild xcodebuild webpack configure pytest unittest tox
     nox jest vitest mocha rspec phpunit prove bats ctest gotestsum eslint ruff mypy pyright flake8 pylint rubocop
-    shellcheck golangci-lint clang-tidy pre-commit git+commit git+push
+    shellcheck golangci-lint clang-tidy pre-commit git+commit git+push ava jasmine tap karma cypress cucumber behave
+    busted pest esbuild rollup biome stylelint pyrefly phpstan kotlinc scalac swiftc ghc
 """) | {"g++", "c++", "clang++"}
 # and what these print when they are given one of the jobs below. So does a shell script that is named after one.
 DRIVERS = word_set("""
     npm yarn pnpm bun deno npx bunx uvx uv poetry pipenv pip conda coverage cargo go dotnet swift mix flutter dart zig
     mvn mvnw gradle gradlew bazel sbt apt apt-get brew gem bundle composer pod rake rails just task mise nx turbo next
-    vite ng playwright docker podman bash sh
+    vite ng playwright docker podman bash sh cabal stack dune lein rebar3 ant hatch pdm pixi
 """)
+INTERPRETERS = word_set("python node ruby php perl lua rscript julia elixir")  # They print a log if they run a test.
+TEST_FILE_MARKS = ("/test/", "/tests/", "/spec/", "_test.", ".test.", "_spec.", ".spec.")
 LAUNCHERS = word_set("docker podman cargo go dotnet swift")  # After `run`, the words are for another program.
 LOG_JOBS = word_set("""
     build rebuild compile package assemble verify test tests nextest lint check typecheck clippy vet install i add ci
@@ -882,8 +896,10 @@ class Command:
             return True
         if name in ("python", "py") and "-m" in self.arguments:
             return Command(";", self.arguments[self.arguments.index("-m") + 1 :]).prints_a_log()
-        if name in ("python", "node"):
-            return self.arguments[:2] == ["manage.py", "test"] or "--test" in self.arguments[:1]
+        if name in INTERPRETERS:
+            script = next((word for word in self.arguments if not word.startswith("-")), "")
+            is_test = any(mark in f"/{script}" for mark in TEST_FILE_MARKS)
+            return is_test or self.arguments[:2] == ["manage.py", "test"] or "--test" in self.arguments[:1]
         if name not in DRIVERS:
             return "/" in self.program and names_a_job(name)
         places = [place for place, word in enumerate(self.arguments) if not word.startswith("-")][:4]
@@ -965,7 +981,8 @@ def study_shell(call: Call, line: str) -> None:
     is_piped = any(command.separator == "|" for command in commands)
     call.hides_exit_code = is_piped and any(command.prints_a_log() for command in working)
     call.writes_a_file = any(command.separator == ">" or "-i" in command.arguments[:1] for command in commands)
-    call.asks_for_content = shows_content(commands)
+    wants_coverage = any(word.startswith(("--cov", "-cover")) for command in working for word in command.arguments)
+    call.asks_for_content = shows_content(commands) or wants_coverage
     call.prints_a_log = bool(working) and all(command.prints_a_log() for command in working)
     if working:
         call.program = " ".join([working[0].name(), *filter(str.isalpha, working[0].subcommands()[:1])])
@@ -1048,6 +1065,70 @@ def masks(text: str) -> tuple[str, str]:
 def mask(text: str) -> str:
     """Replace by # all that differs between two runs of one failure."""
     return masks(text)[1]
+
+
+# ---- Trouble
+#
+# A tool prints much that changes from run to run, and no list of that noise can be complete. So overloop looks instead
+# for the lines that report trouble. They are what a failure is known by, what a block quotes and what a preview keeps.
+# These patterns run on other people's text: every repeat is bounded or anchored, and so is the length of a line.
+
+# How much a line tells.
+PASSING, PLAIN, VERDICT, DETAIL, CAUSE = range(-1, 4)
+LINE_PATTERNS = {
+    PASSING: r"""(?x)
+        ^\s*(?: [✓✔√] | ok\b | PASS | ---\ PASS | ===\ RUN | \#\ Subtest | \[\ +OK\ )
+        | (?<!not)[ .](?:ok|OK|PASSED|Passed)(?:\ [^:,A-Za-z]{0,14}(?:sec|m?s)?\W?)?$
+    """,
+    CAUSE: r"""(?x)
+        ^E\ \ | (?: \b(?i:error|fatal|panic) | Error | Exception ) (?:\ ?\[?[A-Z]\w{0,30}\]?)? :(?!:)
+        | \b(?i: panicked | assertion | failed\ asserting )\b
+    """,
+    DETAIL: r"""(?xi)
+        \b(?: expected | received: | actual: | got: | want | undefined | unresolved | not\ found | no\ such | denied
+            | refused | cannot | could\ not | unable\ to | timed\ out | segmentation\ fault )(?!\w)
+    """,
+    VERDICT: r"""(?x)
+        (?<![/-])\b(?i: errors? | fail(?:s|ed|ing|ures?)? | fatal | traceback | exception | aborted | killed
+            | fehler | erreur | ошибка )\b(?![/-]|\.\w)
+        | ^\s*(?:not\ ok|\d+\)\ ) | ERR! | :\ \*\*\* | [✕✗✘✖×●❌] | 错误 | 失败 | エラー | 오류
+    """,
+}
+NO_TROUBLE = r"(?i)\b(?:0|no) (?:error|fail)[a-z]{0,4}|\b(?:error|fail)[a-z]{0,4}[:= ] {0,9}0(?![\w.])"
+COLOUR = r"\x1b\[[0-9;?]{0,30}[A-Za-z]"
+GRADED_CHARS = 400  # Of one line.
+REPORT_LINES = 20
+
+
+def pattern(source: str) -> Pattern[str]:
+    """Compile a pattern. Only a failure or a long output pays for importing `re`."""
+    import re
+
+    return re.compile(source)
+
+
+def screen_lines(text: str) -> list[str]:
+    """Split a text into lines as a terminal leaves them: with no colour codes, and a progress bar at its last state."""
+    lines = pattern(COLOUR).sub("", text).split("\n")
+    return [line.rstrip().rpartition("\r")[2].rpartition("\b")[2] for line in lines]
+
+
+def grades_of(lines: Iterable[str]) -> list[int]:
+    """Grade each line by the first of the patterns that it matches. A count of no errors is no trouble."""
+    searches = [(grade, pattern(source).search) for grade, source in LINE_PATTERNS.items()]
+    no_trouble = pattern(NO_TROUBLE)
+    texts = (no_trouble.sub("", line[:GRADED_CHARS]) for line in lines)
+    return [next((grade for grade, search in searches if search(text)), PLAIN) for text in texts]
+
+
+def report_at(first: int, lines: list[str], grades: list[int]) -> range:
+    """Return the places of a report: a line of trouble, and those below it that are indented or follow a colon."""
+    end = first + 1
+    while end < min(len(lines), first + REPORT_LINES) and grades[end] != PASSING:
+        if not lines[end][0].isspace() and not lines[end - 1].endswith(":"):
+            break
+        end += 1
+    return range(first, end)
 
 
 # ---- What a result says
@@ -1148,7 +1229,7 @@ class Step(Record):
     tool = ""
     role: Role = "other"
     effect: Effect = "act"
-    input: Json  # Shortened, and with its secrets masked.
+    input: Json = fresh(dict)  # Shortened, and with its secrets masked.
     label = ""
     program = ""
     cwd = ""
@@ -2208,243 +2289,138 @@ def guard_fetch(step: Step, shown: Shown, world: World) -> Finding | None:
     return redundant("fetch", step, summary, known.shown_chars)
 
 
-# ---- Surveying a long output
+# ---- Previews
+#
+# A preview is the lines of an output that score best, in their order. A line scores for trouble on it or near it, for
+# being near the end, and for having a rare shape. What repeats scores less each time, so each cause gets its turn.
 
 PREVIEW_CHARS = 4000
-END_BYTES = 4 * PREVIEW_CHARS
+LINE_CHARS = 240  # A longer line loses its middle, unless there are so few that they all have more room.
+LONG_LINE_CHARS = 2000
+READ_ON_CHARS = 20000
 CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, the bytes of a character after its first.
-TEST_MARKS = ("not ok", "✕", "✗", "✘", "●")
-OTHER_MARKS = (
-    *("panicked", "***", "segmentation fault", "undefined reference", "unresolved", "cannot find", "want", "e   "),
-    *("expected:", "received:", "错误", "失败", "エラー", "오류", "ошибка", "fehler", "erreur"),
-)
-PASSING_TESTS = ("ok ", "# Subtest", "✔", "✓", "--- PASS", "=== RUN", "PASS ")
-FAILING_TESTS = ("--- FAIL", "FAIL ", "FAIL:", "FAIL\t", "FAILED ", "ERROR: test", *TEST_MARKS)
-LINE_BYTES = 240  # On each side of a mark.
-HITS_PER_MARK = 5000  # It bounds the time that a flood of errors can take.
-LINES_PER_MARK = 40
-LINES_PER_SHAPE = 5  # Lines that differ only in their digits. Failing tests are all kept.
-KEPT_TESTS = 200
-CONTEXT_LINES = 4
+# Scoring a line takes as long as reading a hundred. So of a huge output only the start is scored whole, and the last
+# two chunks. In between, overloop takes the lines around these words, until it has as much again.
+SCORED_CHARS = 500_000
+SAMPLED_WORDS = (b"error:", b"error[", b" error ", b"fail", b"panic")
 
 
-def without_colour(chunk: bytes) -> bytes:
-    """Take a terminal's colour codes out."""
-    if b"\x1b[" not in chunk:
-        return chunk
-    import re
-
-    return re.sub(rb"\x1b\[[0-9;]{0,30}[mK]", b"", chunk)
+def clipped(line: str, width: int) -> str:
+    """Cut the middle out of a line that is too long."""
+    return line if len(line) <= width else f"{line[: width * 2 // 3]}[…]{line[3 - width // 3 :]}"
 
 
-def decode_piece(piece: bytes) -> str:
-    """Decode part of an output, leaving out a character that is cut in two at either end."""
-    from codecs import utf_8_decode
-
-    return utf_8_decode(piece.lstrip(CONTINUATIONS), "replace", False)[0]
-
-
-def indent_of(line: str) -> int:
-    """Count the spaces and tabs that begin a line."""
-    return len(line) - len(line.lstrip())
-
-
-def context_of(highlight: Highlight, before: list[str], after: list[str]) -> list[tuple[int, str]]:
-    """Choose, from the lines around an error, those that belong to it. Tools indent them, or indent it under them."""
-    depth = indent_of(highlight.text)
-    context = []
-    for distance, line in enumerate(after[: 2 * CONTEXT_LINES if highlight.names_a_test else CONTEXT_LINES], 1):
-        if highlight.names_a_test and not line.strip():
-            continue
-        continues = (
-            indent_of(line) > depth or line.startswith("#") or (distance == 1 and highlight.text.rstrip().endswith(":"))
-        )
-        if not line.strip() or not continues:
-            break
-        context.append((highlight.number + distance, line))
-    for distance, line in enumerate(reversed(before), 1):
-        if depth and line.strip() and not indent_of(line):
-            return [*context, (highlight.number - distance, line)]  # The heading that it stands under.
-        if not depth and (distance > 2 or not indent_of(line) or not line.strip()):
-            break
-        if not depth:
-            context.append((highlight.number - distance, line))
-    return context
-
-
-class ErrorSearch:
-    """Finds the lines with one mark in an output, at a bounded cost."""
-
-    def __init__(self, mark: str) -> None:
-        self.mark = mark
-        self.hits = 0
-        self.numbers: list[int] = []
-        self.highlights: list[Highlight] = []
-        self.tests: list[Highlight] = []
-        self.shapes: dict[str, int] = {}
-
-    def search(self, chunk: bytes, lowered: bytes, number: int) -> None:
-        """Go through a chunk whose first line has that number."""
-        counted_to = 0
-        end = 0
-        while self.hits < HITS_PER_MARK and (hit := lowered.find(self.mark.encode(), end)) >= 0:
-            self.hits += 1
-            number += chunk.count(b"\n", counted_to, hit)
-            counted_to = hit
-            lead = chunk[max(hit - LINE_BYTES, 0) : hit].rpartition(b"\n")[2]
-            rest = chunk[hit : hit + LINE_BYTES].partition(b"\n")[0]
-            start = hit - len(lead)
-            end = hit + len(rest)
-            highlight = Highlight(number, decode_piece(lead + rest))
-            if not self.is_error(highlight.text, len(decode_piece(lead))):
-                continue
-            self.numbers.append(number)
-            highlight.is_whole = len(lead) < LINE_BYTES and len(rest) < LINE_BYTES
-            if self.keep(highlight) and highlight.is_whole:
-                before = decode_piece(chunk[max(start - 2000, 0) : start]).split("\n")[-9:-1]
-                after = decode_piece(chunk[end : end + 2000]).split("\n")[1:-1]
-                highlight.context = context_of(highlight, before[1:] if start > 2000 else before, after)
-
-    def is_error(self, line: str, at: int) -> bool:
-        """Tell whether the mark, found at a place in a line, means what it seems to."""
-        if line.lstrip().startswith(PASSING_TESTS):
-            return False
-        if self.mark == "***":
-            return ": ***" in line
-        if self.mark == "e   ":
-            return line.startswith("E   ")
-        if self.mark == "want":
-            return "got" in line or " = " in line
-        return at < len(line) and stands_as_word(line, at, self.mark)
-
-    def keep(self, highlight: Highlight) -> bool:
-        """Keep a line unless there are enough like it, and tell whether it was kept."""
-        text = highlight.text.strip()
-        if text.startswith(FAILING_TESTS) or " FAILED" in text or text.endswith((" ... ERROR", " ... FAIL")):
-            highlight.names_a_test = True
-            self.tests = [*self.tests, highlight][:KEPT_TESTS]
-            return self.tests[-1] is highlight
-        shape = text.translate(NO_DIGITS)
-        if len(self.highlights) >= LINES_PER_MARK or self.shapes.get(shape, 0) >= LINES_PER_SHAPE:
-            return False
-        self.shapes[shape] = self.shapes.get(shape, 0) + 1
-        self.highlights.append(highlight)
-        return True
-
-
-def ranked(searches: list[ErrorSearch]) -> list[Highlight]:
-    """Put telling marks first, without letting a flood of one mark crowd out the first line with another."""
-    places = []
-    for rank, search in enumerate(search for search in searches if search.highlights or search.tests):
-        places += [(place + rank / 2, found) for place, found in enumerate(search.highlights)]
-        places += [(place, found) for place, found in enumerate(search.tests)]
-    return [found for _, found in sorted(places, key=lambda placed: placed[0])]
+def passages_in(chunk: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the lines around the first place of each sampled word, with the number of lines before them."""
+    lowered = chunk.lower()
+    for place in sorted(place for place in map(lowered.find, SAMPLED_WORDS) if place >= 0):
+        start = chunk.rfind(b"\n", 0, max(place - 200, 0)) + 1
+        yield chunk.count(b"\n", 0, start), chunk[start : place + 1000].rpartition(b"\n")[0]
 
 
 def survey_of(result: Result, world: World) -> Survey:
-    """Go through an output of any size once, and return its fingerprint, its measures, its ends and its errors."""
+    """Go through an output of any size once, and keep its fingerprint, its measures and the lines to score."""
     if result.survey:
         return result.survey
-    survey = Survey()
+    survey = result.survey = Survey()
     hasher = blake2b(digest_size=8)
-    searches = [ErrorSearch(mark) for mark in (*ERROR_MARKS, *TEST_MARKS, *OTHER_MARKS)]
+    passages: list[tuple[int, bytes]] = []  # Each with the number of its first line.
+    ending: list[tuple[int, bytes]] = []
+    taken = 0
     for chunk in world.chunks(result):
         hasher.update(chunk)
-        is_ascii = chunk.isascii()
-        survey.size += len(chunk)
-        survey.chars += len(chunk if is_ascii else chunk.translate(None, CONTINUATIONS))
-        plain = without_colour(chunk)
-        lowered = plain.lower()
-        for search in searches:
-            if search.mark.isascii() or not is_ascii:
-                search.search(plain, lowered, survey.lines + 1)
-        survey.head = (survey.head + plain[:END_BYTES])[:END_BYTES]
-        survey.tail = (survey.tail + plain[-END_BYTES:])[-END_BYTES:]
-        survey.lines += chunk.count(b"\n")
-    if not survey.tail.endswith(b"\n"):
-        survey.lines += 1
-    survey.highlights = ranked(searches)
-    survey.error_lines = sorted({number for search in searches for number in search.numbers})
-    survey.counted_every_error = all(search.hits < HITS_PER_MARK for search in searches)
+        survey.chars += len(chunk if chunk.isascii() else chunk.translate(None, CONTINUATIONS))
+        ending.append((survey.line_count + 1, chunk))
+        survey.line_count += chunk.count(b"\n")
+        if len(ending) <= 2:
+            continue
+        number, earlier = ending.pop(0)
+        if taken < 2 * SCORED_CHARS:
+            for skipped, passage in [(0, earlier)] if taken < SCORED_CHARS else passages_in(earlier):
+                passages.append((number + skipped, passage))
+                taken += len(passage) + 20 * passage.count(b"\n")
+    for first, passage in passages + ending:
+        for number, line in enumerate(screen_lines(passage.decode("utf-8", "replace")), first):
+            known = survey.lines.get(number, "")
+            if line and line != known:  # A line may go on in the next chunk, or lie in two passages.
+                survey.lines[number] = clipped(known + line, PREVIEW_CHARS)
+    survey.line_count = max([survey.line_count, *survey.lines])
     survey.fingerprint = hasher.hexdigest()
-    result.survey = survey
     return survey
 
 
-# ---- Previews
-
-LONG_LINE_CHARS = 2000
-READ_ON_CHARS = 20000
-MARKS_CHARS = 150  # What the marks at the two cuts can take.
-
-
-class Ends:
-    """The start and the end of an output, in so many characters. Each is whole lines, unless that wastes its room."""
-
-    def __init__(self, survey: Survey, room: int) -> None:
-        head = decode_piece(survey.head)[: room * 2 // 5]
-        self.head_is_whole = head.rfind("\n") >= len(head) // 2
-        self.head = head.rpartition("\n")[0] if self.head_is_whole else head
-        self.last_head_line = self.head.count("\n") + 1 if self.head_is_whole else self.head.count("\n")
-        tail = decode_piece(survey.tail)[-(room - len(self.head)) :]
-        self.tail_is_whole = 0 <= tail.find("\n") < len(tail) // 2
-        self.tail = tail.partition("\n")[2] if self.tail_is_whole else tail
-        self.first_tail_line = survey.lines - self.tail.removesuffix("\n").count("\n")
-
-    def leave_out(self, number: int) -> bool:
-        """Tell whether a line is not shown whole by either end."""
-        first_whole = self.first_tail_line if self.tail_is_whole else self.first_tail_line + 1
-        return self.last_head_line < number < first_whole
+def count_up(counts: dict[str, int], key: str) -> int:
+    """Add one to a count, and return it."""
+    counts[key] = counts.get(key, 0) + 1
+    return counts[key]
 
 
-def chosen_lines(survey: Survey, ends: Ends, room: int) -> dict[int, str]:
-    """Choose what to show of the middle: the first errors with their context, every failing test, and then the rest."""
-    highlights = [highlight for highlight in survey.highlights if ends.leave_out(highlight.number)]
-    offers = [(highlight, highlight.context) for highlight in highlights[:3]]
-    offers += [(highlight, ()) for highlight in highlights if highlight.names_a_test]
-    offers += [(highlight, highlight.context) for highlight in highlights]
+def scores_of(lines: list[str], grades: list[int], copies: dict[str, int], is_log: bool) -> list[float]:
+    """Say what each line is worth to a reader, for its length. Of anything but a log, the start matters too."""
+    shapes = [pattern(r"\d+").sub("0", " ".join(line.split())) for line in lines]
+    alike: dict[str, int] = {}
+    trouble = []
+    for line, grade, shape in zip(lines, grades, shapes):
+        weight = {VERDICT: 1, DETAIL: 1, CAUSE: 1.5}.get(grade, 0)
+        trouble.append(weight * (1 + copies[line] ** 0.5) / 2 / count_up(alike, shape))
+    if max(grades) > PLAIN:
+        for place in report_at(grades.index(max(grades)), lines, grades):  # The first failure is shown whole.
+            trouble[place] += 1.5
+    for place in range(1, len(lines)):  # A report goes on for some lines below its first,
+        trouble[place] = max(trouble[place], 0.7 * trouble[place - 1])
+    for place in reversed(range(len(lines) - 1)):  # and the few above it say where it is.
+        trouble[place] = max(trouble[place], 0.5 * trouble[place + 1])
+    scores = []
+    for place, line in enumerate(lines):
+        rarity = 1 / alike[shapes[place]]
+        near_end = 1.5 * rarity**0.3 / (1 + (len(lines) - 1 - place) / 25)
+        near_start = 0.2 / (1 + place) if is_log else 1.5 / (1 + place / 25)
+        worth = trouble[place] + near_end + near_start + 0.3 * rarity
+        worth *= 0.1 if grades[place] == PASSING else 1
+        scores.append(worth / (40 + len(line)) ** 0.5 if worth > 0.12 else 0)  # Room is not filled for its own sake.
+    return scores
+
+
+def best_lines(survey: Survey, room: int, is_log: bool) -> list[str]:
+    """Return the lines that are worth most, with a mark at each cut, and a count of the trouble that is left out."""
+    numbers = list(survey.lines)
+    width = min(max(LINE_CHARS, room // len(numbers)), room) - 20
+    lines = [clipped(line, width) for line in survey.lines.values()]
+    grades = grades_of(lines)
+    copies: dict[str, int] = {}
+    for line in lines:
+        count_up(copies, line)
+    scores = scores_of(lines, grades, copies, is_log)
+    mark_chars = len(f"[line {survey.line_count}]\n")
     chosen: dict[int, str] = {}
-    for highlight, context in offers:
-        label = highlight.number if highlight.is_whole else f"{highlight.number}, in part"
-        lines = [(highlight.number, f"[line {label}] {highlight.text}")]
-        lines += [(number, f"[line {number}] {text}") for number, text in context if len(text) <= LINE_BYTES]
-        for number, line in lines:
-            if number in chosen or not ends.leave_out(number):
-                continue
-            if len(line) >= room:
-                break
-            chosen[number] = line
-            room -= len(line) + 1
-    return chosen
+    unshown = {line for line, grade in zip(lines, grades) if grade > PLAIN}
+    for place in sorted(range(len(lines)), key=lambda place: -scores[place]):
+        line = lines[place]
+        is_copied = grades[place] > PLAIN and copies[line] > 1
+        text = f"{line} [on {copies[line]:,} lines]" if is_copied else line
+        cost = len(text) + 1 + mark_chars * (1 - (place - 1 in chosen) - (place + 1 in chosen))
+        if scores[place] and cost <= room and (line in unshown or not is_copied):
+            chosen[place] = text
+            unshown.discard(line)
+            room -= cost
+    shown = []
+    for place in sorted(chosen):
+        if place and place - 1 not in chosen:
+            shown.append(f"[line {numbers[place]}]")
+        shown.append(chosen[place])
+    return [f"[{counted(len(unshown), 'more line')} of trouble left out]", *shown] if unshown else shown
 
 
-def cut_mark(survey: Survey, ends: Ends, shown: dict[int, str]) -> str:
-    """Return the mark after the head."""
-    mark = "cut" if ends.head_is_whole else "cut in mid-line"
-    left_out = len([number for number in survey.error_lines if ends.leave_out(number) and number not in shown])
-    count = f"{left_out:,}" if survey.counted_every_error else f"at least {left_out:,}"
-    if shown:
-        mark += "; error lines follow"
-    if left_out:
-        mark += f"; {count} more error lines are left out" if left_out > 1 else "; 1 more error line is left out"
-    return f"[… {mark} …]"
-
-
-def preview(survey: Survey, path: str, hint: str, room: int) -> str:
-    """Return a verbatim head, error lines and tail in `room` characters, with each cut marked."""
-    size = f"{survey.chars:,} characters ({counted(survey.lines, 'line')})"
-    title = f"overloop: output trimmed. All {size} are in {path} ({hint})."
-    if survey.chars > survey.lines * LONG_LINE_CHARS:  # No reader of lines can page through these.
+def preview(survey: Survey, path: str, hint: str, room: int, is_log: bool) -> str:
+    """Return where an output is saved and its best lines, in `room` characters."""
+    size = f"{survey.chars:,} characters ({counted(survey.line_count, 'line')})"
+    way_on = f" ({hint})."
+    if survey.chars > survey.line_count * LONG_LINE_CHARS:  # No reader of lines can page through these.
         quoted = path.replace("'", "'\\''")
-        title = (
-            f"overloop: output trimmed. All {size} are in {path}\nShow a part with: cut -c 1-{READ_ON_CHARS} '{quoted}'"
-        )
-    room = max(room - len(title) - MARKS_CHARS, 120)
-    chosen = chosen_lines(survey, Ends(survey, room // 4), room * 3 // 4)
-    ends = Ends(survey, room - sum(len(line) + 1 for line in chosen.values()))
-    shown = {number: chosen[number] for number in sorted(chosen) if ends.leave_out(number)}
-    resumption = f"[… resumes {'at' if ends.tail_is_whole else 'in the middle of'} line {ends.first_tail_line} …]"
-    return "\n".join([title, ends.head, cut_mark(survey, ends, shown), *shown.values(), resumption, ends.tail])
+        way_on = f"\nShow a part with: cut -c 1-{READ_ON_CHARS} '{quoted}'"
+    title = f"overloop: output trimmed. All {size} are in {path}{way_on}"
+    lines = best_lines(survey, max(room - len(title) - 40, 120), is_log) if survey.lines else []
+    return "\n".join([title, *lines])
 
 
 # ---- Output rules
@@ -2501,7 +2477,8 @@ def trim_oversized(config: Config, output: Output) -> Replacement | None:
         notice = output.host.partial_view_notice
         replacement.notice = notice.format(first=result.first_line, last=last, next=last + 1, path=path)
     else:
-        replacement = Replacement("trim", "size", preview(survey, path, output.host.spill_hint, room))
+        text = preview(survey, path, output.host.spill_hint, room, output.call.prints_a_log)
+        replacement = Replacement("trim", "size", text)
     replacement.spill_path = path
     replacement.brief = f"printed {survey.chars:,} characters, which were saved and trimmed."
     return replacement
@@ -4725,7 +4702,7 @@ def number_secrets(text: str) -> str:
 
 # ---- The machine: files, spills and transcripts
 
-CHUNK = 1 << 20
+CHUNK = 64 << 10
 TRANSCRIPT_TAILS = (128 << 10, 4 << 20)
 COPY_PREFIX = "overloop-spill-"
 STAMP_BYTES = 1 << 20  # Four times what Claude Code reads whole. A larger file is known by its times and size alone.
@@ -4904,7 +4881,7 @@ def flattened(value: Any) -> Any:
     if isinstance(value, Record):
         fields = vars(value)
         if value.nested:
-            fields = {**fields, **{name: flattened(getattr(value, name)) for name in value.nested}}
+            fields = {**fields, **{name: flattened(fields[name]) for name in value.nested if name in fields}}
         return type(value).__name__, fields
     if isinstance(value, dict):
         return dict(zip(value, map(flattened, value.values())))
@@ -4916,7 +4893,7 @@ def restored(value: Any) -> Any:
     if isinstance(value, tuple):
         record = object.__new__(RECORDS[value[0]])
         record.__dict__ = fields = value[1]
-        for name in record.nested:
+        for name in fields.keys() & record.nested:
             fields[name] = restored(fields[name])
         return record
     if isinstance(value, dict):
@@ -6959,7 +6936,7 @@ def status_line_session() -> str:
 
     try:
         if not sys.stdin.isatty() and select.select([sys.stdin], [], [], STATUS_WAIT)[0]:
-            if session := field(parse_row(os.read(sys.stdin.fileno(), CHUNK)), "session_id"):
+            if session := field(parse_row(os.read(sys.stdin.fileno(), MAX_BYTES)), "session_id"):
                 return str(session)
     except (OSError, ValueError, AttributeError):  # Windows cannot wait on a pipe, and there may be no stdin at all.
         pass

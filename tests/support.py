@@ -18,6 +18,7 @@ import overloop
 
 ROOT = Path(__file__).resolve().parent.parent
 PYZ, TOOLS, CASES = ROOT / "dist" / "overloop.pyz", ROOT / ".tools", ROOT / "tests" / "cases"
+TOOLCHAINS = {path.stem: json.loads(path.read_bytes()) for path in sorted(ROOT.glob("tests/toolchains/*.json"))}
 FAILURE = "Exit code 2\nmake: *** No rule to make target 'deploy'.  Stop."
 LONG = "".join(f"result line {n}\n" for n in range(60))
 IDS = itertools.count()

@@ -1,7 +1,6 @@
 """Both sides of the guards' limits, and details of their wording, where a small slip would otherwise go unseen."""
 
 import json
-import re
 
 import pytest
 from support import FAILURE, LONG, Agent, configure, report, totals
@@ -140,25 +139,3 @@ def test_a_note_replaces_only_an_output_that_is_longer(agent):
     note = second_showing(1000)
     assert note.startswith("overloop: ")
     assert [second_showing(len(note)), second_showing(len(note) + 1)] == ["x" * len(note), note]
-
-
-def test_a_previews_tail_starts_at_the_line_that_it_names_wherever_the_cut_falls(agent):
-    lines = "\n".join(f"{number:04}" for number in range(1, 3000))
-    for padding in range(5):
-        shown = agent.bash(f"make -j{padding}", lines + "." * padding).shown
-        named, first = re.search(r"\[… resumes at line (\d+) …\]\n(\d+)\n", shown).groups()
-        assert int(named) == int(first)
-
-
-@pytest.mark.parametrize(("errors", "is_exact"), [(4999, True), (5001, False)])
-def test_a_count_of_errors_that_was_given_up_says_at_least(agent, errors, is_exact):
-    shown = agent.bash("make", "fatal\n" * errors).shown
-    assert "more error lines are left out" in shown
-    assert ("at least" not in shown) == is_exact
-
-
-def test_an_errors_explanation_that_the_tail_shows_takes_no_room_from_a_preview(agent):
-    explanation = ["    " + "because " * 28] * 2
-    log = "\n".join([LONG * 20, "error: " + "no such rule " * 12, *explanation])
-    shown = agent.bash("make", log).shown
-    assert shown.endswith(log[-1000:]) and 3550 < len(shown) <= 4000

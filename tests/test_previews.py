@@ -5,7 +5,9 @@ import re
 import subprocess
 
 import pytest
-from support import LONG, Agent, build_log, configure, posix_only, report, totals
+from support import LONG, TOOLCHAINS, Agent, build_log, configure, posix_only, report, totals
+
+import overloop
 
 TEXT = LONG * 20
 
@@ -74,7 +76,9 @@ def test_a_search_is_whole_up_to_claude_codes_own_limit(agent):
 def test_a_raised_limit(agent, settings_file, project):
     settings_file.write_text(json.dumps({"bashOutputMaxChars": 100000}))
     assert agent.bash("cat a", text := build_log(57000)).shown == text
-    assert totals()["chars_saved"] == 0 and len(agent.bash("make", text).shown) > 2000 < 50000 < totals()["chars_saved"]
+    assert totals()["chars_saved"] == 0
+    assert agent.bash("make", text).action == "replace"
+    assert totals()["chars_saved"] > 50000
     (project / ".claude").mkdir()
     (project / ".claude" / "settings.json").write_text(json.dumps({"bashOutputMaxChars": 40000}))
     assert len(agent.bash("cat b", text).shown) <= 2000
@@ -92,39 +96,104 @@ def test_go_failures_whose_names_differ_only_in_digits(agent):
 def test_coloured_gcc(agent):
     error = "\x1b[01m\x1b[Ka.c:3:5:\x1b[m\x1b[K \x1b[01;31m\x1b[Kerror: \x1b[m\x1b[Kunknown type name"
     shown = preview_of(agent, error, "    3 |     itn x;", "      |     ^~~")
-    assert "[line 301] a.c:3:5: error: unknown type name\n[line 302]     3 |     itn x;\n" in shown
+    assert "\na.c:3:5: error: unknown type name\n    3 |     itn x;\n" in shown
 
 
 def test_cargo(agent):
     shown = preview_of(agent, "error[E0308]: mismatched types", " --> src/main.rs:4:18", "  |", "", "   Later")
-    assert "mismatched types\n[line 302]  --> src/main.rs:4:18" in shown and "Later" not in shown
+    assert "mismatched types\n --> src/main.rs:4:18" in shown
 
 
 def test_tap(agent):
     shown = preview_of(agent, "ok 1 - adds", "not ok 2 - subtracts", "# expected 1", "ok 3 - divides")
-    assert "[line 302] not ok 2 - subtracts\n[line 303] # expected 1\n" in shown and "ok 3 -" not in shown
+    assert "\nnot ok 2 - subtracts\n# expected 1\n" in shown
 
 
 def test_an_error_comes_with_the_lines_above_that_locate_it(agent):
     shown = preview_of(agent, '  File "a.py", line 3, in f', "    f(x)", "KeyError: 'x'")
-    assert '[line 301]   File "a.py", line 3' in shown
-    assert "[line 301] src/app.js\n" in preview_of(agent, "src/app.js", "  1:1  warning  odd", "  3:7  error  unused")
+    assert '\n  File "a.py", line 3' in shown
+    assert "\nsrc/app.js\n" in preview_of(agent, "src/app.js", "  1:1  warning  odd", "  3:7  error  unused")
 
 
-def test_every_failing_test_by_name_and_a_count_of_those_left_out(agent):
-    shown = preview_of(agent, *(f"FAILED tests/test_a.py::test_case[{n}]" for n in range(40)))
-    assert shown.count("FAILED") == 40 and "left out" not in shown
-    shown = preview_of(
-        agent, "a.c:1: error: the cause", *(f"FAILED tests/test_a.py::test_case[{n}]" for n in range(300))
-    )
-    left_out = int(re.search(r"(\d+) more error lines are left out", shown)[1])
-    assert shown.count("FAILED") + left_out == 300 and "error: the cause" in shown
+def test_the_trouble_that_is_left_out_is_counted(agent):
+    failures = (f"FAILED tests/test_a.py::test_case[{n}]" for n in range(300))
+    shown = preview_of(agent, "a.c:1: error: the cause", *failures)
+    left_out = int(re.search(r"(\d+) more lines of trouble left out", shown)[1])
+    assert shown.count("FAILED") + left_out == 300
+    assert "error: the cause" in shown
+
+
+@pytest.mark.parametrize("tool", [name for name, tool in TOOLCHAINS.items() if "long" in tool])
+def test_a_real_tools_preview_keeps_what_is_needed_to_fix_the_bug(agent, tool):
+    run = TOOLCHAINS[tool]["long"]
+    result = agent.bash(run["command"].replace(" --coverage", "") + " || true", run["output"])
+    assert result.action == "replace"
+    assert [cause for cause in run["causes"] if cause not in result.shown] == []
+
+
+def test_the_first_of_five_diffs_is_shown_whole(agent):
+    log = TOOLCHAINS["jest-diffs"]["long"]["output"]
+    diff = log[log.index("  ● ") :].partition("\n\n      80 |")[0]
+    shown = agent.bash("npx jest --verbose | cat", log).shown
+    assert diff.replace("\n\n", "\n") in shown.replace(" [on 5 lines]", "")
+
+
+def test_one_cause_of_many_failures_is_shown_once_with_a_count(agent):
+    cause = "E       TypeError: make_str() missing 1 required positional argument"
+    reports = [[f"____ test_{n} ____", *filler(20, f"    step_{n}({{}})"), cause] for n in range(70)]
+    shown = preview_of(agent, *(line for report in reports for line in report))
+    assert [line for line in shown.split("\n") if cause in line] == [f"{cause} [on 70 lines]"]
+
+
+def test_a_rare_line_is_kept_though_it_is_no_error(agent):
+    warning = "warning: unused variable: `total`"
+    tests = filler(400, "test cart::case_{} ... ok")
+    assert warning in agent.bash("cargo test", "\n".join([*tests, warning, *tests])).shown
+    files = filler(400, " create mode 100644 src/part{}.py")
+    commit = ["[main 4be91c7] Add the parts", *files, "Remember to update the changelog.", *files[:9]]
+    shown = agent.bash("git commit -m 'Add the parts'", "\n".join(commit)).shown
+    assert commit[0] in shown
+    assert "Remember to update the changelog." in shown
+
+
+@pytest.mark.parametrize("command", ["npx vitest run --coverage", "pytest --cov=shop", "go test -cover ./..."])
+def test_a_coverage_table_was_asked_for(agent, command):
+    table = "\n".join(filler(160, " part{:03}.ts          |   97.22 |    85.71 |     100 |   97.22 | 14-15"))
+    assert agent.bash(command, table).shown == table
+
+
+def test_the_start_of_what_is_no_log_is_kept(agent):
+    rows = filler(3000, "row {} of the report")
+    assert "\n".join(rows[:20]) in agent.bash("python report.py", "\n".join(rows)).shown
+
+
+def test_an_error_in_the_middle_of_a_huge_output_is_found(agent, project):
+    (project / "saved").write_text(log := build_log(5_000_000))
+    shown = agent.bash("make", log[:30000], persistedOutputPath=str(project / "saved")).shown
+    mark, lines = re.search(r"\[line (\d+)\]\n([^[]*)src/parse.c:88: error", shown).groups()
+    assert log.split("\n")[int(mark) - 1 + lines.count("\n")].startswith("src/parse.c:88")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["  1) Failure:", "testTotal <<< FAILURE!", "  3 failing", "npm ERR! code 1", "❌ total", "Traceback (most recent"],
+)
+def test_these_lines_are_trouble(line):
+    assert overloop.grades_of([line])[0] > overloop.PLAIN
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["Failed: 0, Passed: 9", "# fail 0", "0 errors", "cc -Werror errors/a.c", "test fails_on_error ... ok", "error.c"],
+)
+def test_these_lines_are_not(line):
+    assert overloop.grades_of([line])[0] <= overloop.PLAIN
 
 
 def test_a_log_in_chinese(agent):
     lines = filler(500, "正在编译第{}个单元，请稍候")
     shown = agent.bash("make", "\n".join([*lines, "错误：找不到符号", *lines])).shown
-    assert 3600 < len(shown) <= 4000 and "[line 501] 错误：找不到符号" in shown
+    assert "\n错误：找不到符号\n" in shown
 
 
 @posix_only
@@ -175,9 +244,10 @@ def test_a_number_trims_everything_again(agent):
 )
 def test_other_tools_errors(agent, lines):
     shown = preview_of(agent, *(piece for line in lines for piece in (line, *([""] if "●" in line else []))))
-    assert all(f"] {line}\n" in shown for line in lines)
+    assert all(f"\n{line}\n" in shown for line in lines)
 
 
 def test_a_passing_test_with_error_in_its_name_is_none(agent):
     shown = preview_of(agent, *(f"ok {n} - handles error case {n}" for n in range(99)), "not ok 100 - adds")
-    assert "handles error" not in shown and "left out" not in shown and "not ok 100" in shown
+    assert "left out" not in shown
+    assert "not ok 100" in shown

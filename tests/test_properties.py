@@ -124,19 +124,23 @@ def test_nothing_is_withheld_that_differs_from_what_the_agent_has(project, moves
                 agent.edit(path, new=lines[detail])
 
 
-LINE = st.text(st.characters(exclude_characters="\n", exclude_categories=["Cs"]), max_size=60)
+LINE = st.text(st.characters(exclude_characters="\n\r\b\x1b[", exclude_categories=["Cs"]), max_size=60)
 PIECE = LINE | LINE.map("error: {}".format) | LINE.map(lambda line: line * 40) | st.just("é" * 3000 + " fatal é")
 
 
 @given(st.lists(PIECE, min_size=3, max_size=25), st.integers(1, 9))
 def test_previews_are_verbatim_and_spills_whole(pieces, copies):
     text = "\n".join(pieces * copies + ["filler line"] * 900 + pieces)
-    title, rest = Agent(f"session{next(IDS)}").bash("make", text).shown.split("\n", 1)
-    head, errors, tail = re.split(r"\n\[… (?:cut|resumes)[^\n]*…\](?=\n)", rest)
-    assert len(title + rest) < 4000 and text.startswith(head) and text.endswith(tail[1:])
-    for number, part, line in re.findall(r"\n\[line (\d+)(, in part)?\] ([^\n]*)", errors):
-        assert line in text.split("\n")[int(number) - 1] if part else line == text.split("\n")[int(number) - 1]
+    shown = Agent(f"session{next(IDS)}").bash("make", text).shown
+    assert len(shown) <= 4000
+    title, *lines = re.sub(r"\n\[\d+ more lines? of trouble left out\]| \[on \d+ lines\]", "", shown).split("\n")
     assert Path(re.search(r"are in (.+\.txt)", title)[1]).read_bytes() == text.encode()
+    following = filter(str.strip, text.split("\n"))
+    for line in lines:
+        if mark := re.fullmatch(r"\[line (\d+)\]", line):
+            following = filter(str.strip, text.split("\n")[int(mark[1]) - 1 :])
+        else:
+            assert re.fullmatch(".+".join(map(re.escape, line.split("[…]"))), next(following).rstrip())
 
 
 @given(st.lists(st.sampled_from([b"a" * 30, b"\n", b" error: x", b"\xc3\xa9"]), max_size=60), st.integers(20, 200))
@@ -147,7 +151,7 @@ def test_a_survey_does_not_depend_on_the_chunk_size(pieces, size):
         world = overloop.World()
         world.chunks = lambda result: chunks
         survey = overloop.survey_of(overloop.Result("ok", ""), world)
-        return survey.fingerprint, survey.size, survey.lines, survey.head, survey.tail, survey.chars
+        return survey.fingerprint, survey.line_count, list(survey.lines), survey.chars
 
     assert facts([content[at : at + size] for at in range(0, len(content), size)]) == facts([content])
     assert facts([content])[-1] == len(content.decode())

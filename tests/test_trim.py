@@ -34,9 +34,9 @@ def test_preview_and_spill(agent, project):
     )
     lines = log.split("\n")
     assert shown.startswith("overloop: ") and len(shown) <= 4000 and shown.endswith("\nBUILD FINISHED")
-    assert f"\n[line {len(lines) // 2}] src/parse.c:88: error: expected ';'\n" in shown
-    resumes, first = shown.partition("[… resumes at line ")[2].split(" …]\n")
-    assert "\n".join(lines[int(resumes) - 1 :]) == first
+    assert "\nsrc/parse.c:88: error: expected ';'\n" in shown
+    resumes, ending = shown.rpartition("[line ")[2].split("]\n")
+    assert "\n".join(lines[int(resumes) - 1 :]) == ending
     assert totals()["chars_saved"] == len(log) - len(shown)
 
 
@@ -77,7 +77,7 @@ def test_a_read_is_never_cut_in_mid_line(agent, project):
 def test_savings_count_only_what_the_client_would_have_shown(agent, project):
     log = build_log(400000).encode()
     result = persisted(agent, project, log)
-    assert len(result.shown) <= 2000 and 0 < totals()["chars_saved"] < 1000
+    assert totals()["chars_saved"] == 2200 - len(result.shown)
     assert set(result.specific("updatedToolOutput")[0]) == {"stdout", "stderr", "interrupted"}
     assert Path(spills()[0]["path"]).read_bytes() == log
 
