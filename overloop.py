@@ -168,6 +168,12 @@ def phrase_list(phrases: str) -> list[str]:
     return [f" {phrase.strip()} " for phrase in phrases.split(",")]
 
 
+def mentions(text: str, phrases: Sequence[str]) -> bool:
+    """Tell whether a text has one of some phrases."""
+    words = f" {' '.join(words_of(text))} "
+    return any(phrase in words for phrase in phrases)
+
+
 def counted(number: int, noun: str) -> str:
     """Return "1 call" or "2,000 calls"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
@@ -283,12 +289,12 @@ class Call:
     writes_a_file = False
     depends_on_outside = False  # What it gives can change with no change in the project, as a server's answer can.
     leaves_a_process = False
-    hides_exit_code = False  # It pipes a build or a test, so a failure looks like a success.
+    builds = False  # Some part of it builds, tests, installs or lints.
+    hides_exit_code = False  # What follows that part, such as `| tail`, makes a failure look like a success.
     overrules = False  # The model says that this attempt will differ.
     task = ""  # What it hands to a subagent, and
     task_name = ""  # the model's short name for that.
     scheduled_prompt = ""
-    stopped_task = ""  # The id of the background task that it ends.
     waits = False  # It sleeps, polls, or looks at a background task's output.
     is_gesture = False  # It clicks or types in a browser or on a desktop.
     known_fingerprint = ""
@@ -327,6 +333,8 @@ class Result:
     lines_delivered = 0  # For a file read: how many lines the model was shown.
     has_image = False
     is_silent = False  # It failed with nothing to show but its exit code, as a search with no match may.
+    failure_name = ""  # In a case file, it stands for the words of a failure that is quoted only in part.
+    cut_hint = ""  # If the host has cut a failure's output: how the model can see all of it.
     was_deduped = False  # The host has itself answered a re-read with a note.
     is_shown_later = False  # The call has run, but only the delivered message will have its text.
     needed_an_event = False  # Had the call run, an earlier event would have reported that.
@@ -401,8 +409,6 @@ class Notification(Event):
 class TurnEnded(Event):
     """The agent has finished what it was asked."""
 
-    running_tasks: list[str] | None = None  # The ids of the background tasks, if the host tells them.
-
 
 class HaltPossible(Event):
     """The host can end the turn now, which it could not when the call was starting."""
@@ -467,7 +473,9 @@ class Finding(Record):
 
     def message(self) -> str:
         """Return the words for the model."""
-        advice = "" if self.guard == "dedup" and self.action == "warn" else self.advice
+        advice = self.advice
+        if self.action == "warn" and self.guard != "budget":  # A warning may be wrong.
+            advice = f"If that is expected, go on. If not: {advice}" if self.guard == "loop" else ""
         return f"overloop: {LEADS.get(self.action, '')}{self.summary} {advice}".rstrip()
 
     def title(self, width: int = 160) -> str:
@@ -486,7 +494,7 @@ class Finding(Record):
         return f"{lead}{self.title(width - len(lead) - len(self.next_step) - 1)} {self.next_step}".rstrip()
 
 
-class Replacement:
+class Replacement(Record):
     """Text that an output rule offers in place of an output."""
 
     notice = ""  # It goes beside the text, where a notice inside could be taken for content.
@@ -524,10 +532,11 @@ class Incident:
 class Decision(Record):
     """All that follows from an event: what to answer, and what to store."""
 
-    nested = ("findings",)
+    nested = ("findings", "replacement")
     replacement: Replacement | None = None
     parting_words = ""  # Why the last run was halted, for a host that showed nothing at the time.
     instruction_output = ""
+    event = ""  # The fingerprint of the event that it answers.
     is_repeat = False  # The event has come twice, and this is the answer that it got the first time.
     tallies: Sequence[Tally] = ()
     incidents: Sequence[Incident] = ()
@@ -545,13 +554,6 @@ class Decision(Record):
         """Return the strongest finding that stops the call or the turn."""
         stops = [finding for finding in self.findings if finding.stops()]
         return max(stops, key=lambda finding: SEVERITY[finding.action], default=None)
-
-    def answer(self) -> Decision:
-        """Return the part to give again if the event comes twice. The person is told only once."""
-        again = Decision()
-        again.findings = self.findings
-        again.for_model = self.for_model
-        return again
 
 
 # ---- Types: the host and the world
@@ -730,6 +732,10 @@ class World:
         """Look at the file that a call would read."""
         raise NotImplementedError
 
+    def has_changed(self, paths: Iterable[str], folder: str, since: float) -> bool:
+        """Tell whether one of some files has been written since a time."""
+        return False
+
     def likeness(self, first: str, second: str) -> float:
         """Return how alike two texts are, from 0 to 1."""
         raise NotImplementedError
@@ -791,9 +797,9 @@ DRIVERS = word_set("""
 INTERPRETERS = word_set("python node ruby php perl lua rscript julia elixir")  # They print a log if they run a test.
 TEST_FILE_MARKS = ("/test/", "/tests/", "/spec/", "_test.", ".test.", "_spec.", ".spec.")
 LAUNCHERS = word_set("docker podman cargo go dotnet swift")  # After `run`, the words are for another program.
-LOG_JOBS = word_set("""
-    build rebuild compile package assemble verify test tests nextest lint check typecheck clippy vet install i add ci
-    sync restore
+SCRIPT_JOBS = word_set("build rebuild compile test tests lint ci")  # A script named `check` or `sync` may do anything.
+LOG_JOBS = SCRIPT_JOBS | word_set("""
+    package assemble verify nextest check typecheck clippy vet install i add sync restore
 """)
 QUESTIONS = word_set("""
     --help help --version --list list ls -list doc view info show logs query why --dry-run --diff --collect-only --co
@@ -812,7 +818,8 @@ def names_a_job(word: str) -> bool:
     """Tell whether a subcommand, a target or a shell script is named after building, testing or the like."""
     name = word.rpartition("/")[2].removesuffix(".sh").removesuffix(".ps1")
     is_file_or_script = "." in name or " " in name
-    return not is_file_or_script and not LOG_JOBS.isdisjoint(words_of(name.replace("-", " ")))
+    jobs = LOG_JOBS if name == word else SCRIPT_JOBS
+    return not is_file_or_script and not jobs.isdisjoint(words_of(name.replace("-", " ")))
 
 
 class Command:
@@ -862,14 +869,12 @@ class Command:
 
     def waits(self) -> bool:
         """Tell whether the command sleeps or polls. A file that is merely named so does not count."""
-        if not WAIT_WORDS.isdisjoint(words_of(self.name().replace("-", " "))):
-            return True
-        if self.program in READERS:
-            return False
-        if not WAIT_WORDS.isdisjoint(self.subcommands()) or "--wait" in self.arguments or "--watch" in self.arguments:
-            return True
-        has_script = self.program == "ssh" or not {"-c", "-e", "-lc", "-Command"}.isdisjoint(self.arguments)
-        return has_script and any("sleep(" in word or " sleep " in f" {word}" for word in self.arguments)
+        words = words_of(self.name().replace("-", " "))
+        if self.program not in READERS:
+            words += [*self.subcommands(), *(word[2:] for word in self.arguments if word.startswith("--"))]
+        return not WAIT_WORDS.isdisjoint(words) or any(
+            "sleep(" in word or "sleep " in word[:6] for word in self.arguments
+        )
 
     def talks_to_outside(self) -> bool:
         """Tell whether the command asks a server or a moving machine, itself or through a wrapper or a script."""
@@ -901,7 +906,7 @@ class Command:
             is_test = any(mark in f"/{script}" for mark in TEST_FILE_MARKS)
             return is_test or self.arguments[:2] == ["manage.py", "test"] or "--test" in self.arguments[:1]
         if name not in DRIVERS:
-            return "/" in self.program and names_a_job(name)
+            return "/" in self.program and names_a_job(self.program)
         places = [place for place, word in enumerate(self.arguments) if not word.startswith("-")][:4]
         if inner := [place for place in places if self.arguments[place] in LOG_PROGRAMS]:
             return Command(";", self.arguments[inner[0] :]).prints_a_log()
@@ -978,93 +983,14 @@ def study_shell(call: Call, line: str) -> None:
     call.depends_on_outside = any(command.talks_to_outside() for command in working)
     is_detached = line.rstrip().endswith("&") or any(command.separator == "&" for command in commands[1:])
     call.leaves_a_process = is_detached or any(command.detaches() for command in commands)
-    is_piped = any(command.separator == "|" for command in commands)
-    call.hides_exit_code = is_piped and any(command.prints_a_log() for command in working)
+    call.builds = any(command.prints_a_log() for command in working)
+    call.hides_exit_code = call.builds and (commands[-1].separator == "|" or commands[-1].only_reads())
     call.writes_a_file = any(command.separator == ">" or "-i" in command.arguments[:1] for command in commands)
     wants_coverage = any(word.startswith(("--cov", "-cover")) for command in working for word in command.arguments)
     call.asks_for_content = shows_content(commands) or wants_coverage
     call.prints_a_log = bool(working) and all(command.prints_a_log() for command in working)
     if working:
         call.program = " ".join([working[0].name(), *filter(str.isalpha, working[0].subcommands()[:1])])
-
-
-# ---- Masking what always changes
-
-TIME_UNITS = word_set("ns us µs ms s sec secs second seconds m min minutes h ms/step")
-ID_LABELS = word_set("pid goroutine request-id request_id seed")
-TEMPORARY_NAMES = ("tmp", "pip-", "pytest-", "go-build")
-MASKED = "#"
-BREAKS = str.maketrans({char: f"\0{char}\0" for char in " \t\n\x1b\"'()[]{}<>,;=|@#/\\"})
-NO_DIGITS = str.maketrans("", "", "0123456789")
-DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)
-MASKED_CHARS = 10000  # At each end of a text. A host shows no more than that of a failure.
-
-
-def tells_time_or_place(word: str, shape: str, after: str) -> bool:
-    """Tell whether a word is a time, duration, rate or address. `shape` is the word with each digit as 0."""
-    if shape == "00:00" or "0:00:00" in shape or "00-00-00" in shape:
-        return True
-    if word.lower().startswith("0x") or shape.startswith(("localhost:00000", "000.0.0.0:00000")):
-        return True
-    if shape[0] not in "0~+":
-        return False
-    after = after.rstrip(".,;)]")
-    unit = shape.lstrip("0.~+") or after.lower()
-    return unit in TIME_UNITS or after.endswith("/s") or (shape[-1] == "s" and not shape.strip("0.hms"))
-
-
-def is_an_id(shape: str, before: str) -> bool:
-    """Tell whether a word is a generated id, a hash or a seed."""
-    bare = shape.rpartition("_")[2].replace("-", "")
-    shortest = 8 if bare.strip("0") else 10  # A number must be longer, or it could be a count.
-    label = before.lower().rstrip(":")
-    return (len(bare) >= shortest and not bare.strip("0abcdef")) or label in ID_LABELS or label.endswith("seed")
-
-
-def mask_line(line: str) -> tuple[str, str]:
-    """Return a line under each of the two maskings. Counts and percentages stay."""
-    line = line.rstrip("\r").rpartition("\r")[2].rpartition("\b")[2]  # A progress bar's, or a spinner's, last state.
-    if line.translate(NO_DIGITS) == line and "tmp" not in line and "Temp" not in line and "folders" not in line:
-        return line, line
-    pieces = line.translate(BREAKS).split("\0")
-    ids = []
-    before = ""
-    is_in_temp = False
-    for index, word in enumerate(pieces):
-        if len(word) < 2 and not word.isdigit():
-            continue
-        shape = word.translate(DIGITS_AS_ZERO).strip(".:").lower()
-        if is_in_temp and (word.startswith(TEMPORARY_NAMES) or word[-6:].isdigit()):
-            pieces[index] = MASKED
-        elif "0" in shape:
-            after = "".join(pieces[index + 1 : index + 6]).split() or [""]
-            is_milliseconds = len(word) == 3 and pieces[index - 2 : index] == [MASKED, ","]
-            if is_milliseconds or tells_time_or_place(word, shape, after[0]):
-                pieces[index] = MASKED
-            elif is_an_id(shape, before):
-                ids.append(index)
-        before = word
-        is_in_temp = is_in_temp or word in ("tmp", "Temp", "folders")
-    without_clock = "".join(pieces)
-    for index in ids:
-        pieces[index] = MASKED
-    return without_clock, "".join(pieces)
-
-
-def masks(text: str) -> tuple[str, str]:
-    """Return a text without its times, durations, rates, addresses and temporary names; then also without its ids."""
-    if len(text) > 2 * MASKED_CHARS:
-        starts = masks(text[:MASKED_CHARS])
-        ends = masks(text[-MASKED_CHARS:])
-        middle = text[MASKED_CHARS:-MASKED_CHARS]
-        return starts[0] + middle + ends[0], starts[1] + middle + ends[1]
-    without_clock, without_ids = zip(*map(mask_line, text.split("\n")))
-    return "\n".join(without_clock), "\n".join(without_ids)
-
-
-def mask(text: str) -> str:
-    """Replace by # all that differs between two runs of one failure."""
-    return masks(text)[1]
 
 
 # ---- Trouble
@@ -1082,7 +1008,7 @@ LINE_PATTERNS = {
     """,
     CAUSE: r"""(?x)
         ^E\ \ | (?: \b(?i:error|fatal|panic) | Error | Exception ) (?:\ ?\[?[A-Z]\w{0,30}\]?)? :(?!:)
-        | \b(?i: panicked | assertion | failed\ asserting )\b
+        | \b(?i: panicked | assertion | failed\ asserting )\b | ^(?:\w{1,40}\.){1,9}[A-Z]\w{1,60}:\s
     """,
     DETAIL: r"""(?xi)
         \b(?: expected | received: | actual: | got: | want | undefined | unresolved | not\ found | no\ such | denied
@@ -1095,9 +1021,24 @@ LINE_PATTERNS = {
     """,
 }
 NO_TROUBLE = r"(?i)\b(?:0|no) (?:error|fail)[a-z]{0,4}|\b(?:error|fail)[a-z]{0,4}[:= ] {0,9}0(?![\w.])"
+# A summary that says that all went well.
+SUCCESS = r"(?i)\b\d+ pass(?:ed|ing)\b|^ok\s+\D|^ok$|\bsuccess|^\s*finished\s+\W|\bbuilt in\b|^exit(?: code)?:? 0$"
+# What differs between any two runs of one command.
+VOLATILE = r"""(?x)
+      \b\d{4}-\d\d-\d\d (?:[T_][\d:.+Z-]{1,30})?                        # a date
+    | (?<![\w:.]) \d\d?:\d\d (?::\d\d)? (?:[.,]\d{1,9})? (?![\w:])      # a time
+    | (?<![\w.]) (?:\d{1,9}[hm]){0,2} \d[\d.]{0,20}\ ?                  # a duration or a rate
+      (?: ms/step | \w{0,9}/s | [nuµm]?s | secs? | seconds? | m | min | minutes | h )\b
+    | \b0x[0-9a-fA-F]+ | \b(?:localhost|127\.0\.0\.1):\d{5}             # an address
+    | (?<=[/\\]) (?:tmp|pip-|pytest-|go-build)[\w.-]+                   # a temporary name
+"""
+PLAIN_WORD = r"(?<![\w-])(?:[^\W\d]+(?:-[^\W\d]+)*(?![\w-])|\d+(?= (?:fail|error)))"
+PLACE = r"""(?<![\w./\\-])((?:[A-Z]:)?[\w./\\-]{1,200}\.[A-Za-z]\w{0,9})\b(?:(?::|\(|",\ line\ )(\d+))?"""  # File, line
 COLOUR = r"\x1b\[[0-9;?]{0,30}[A-Za-z]"
 GRADED_CHARS = 400  # Of one line.
-REPORT_LINES = 20
+REPORT_LINES = 80
+FAILURE_CHARS = 30000  # Of a longer failure only the two ends are read.
+QUOTE_CHARS = 300
 
 
 def pattern(source: str) -> Pattern[str]:
@@ -1122,23 +1063,84 @@ def grades_of(lines: Iterable[str]) -> list[int]:
 
 
 def report_at(first: int, lines: list[str], grades: list[int]) -> range:
-    """Return the places of a report: a line of trouble, and those below it that are indented or follow a colon."""
+    """Return the places of a report: a line of trouble, and the indented lines below it or the line after its colon."""
     end = first + 1
-    while end < min(len(lines), first + REPORT_LINES) and grades[end] != PASSING:
-        if not lines[end][0].isspace() and not lines[end - 1].endswith(":"):
-            break
+    last = min(first + REPORT_LINES, len(lines))
+    while end < last and lines[end][0].isspace() and grades[end] != PASSING:
         end += 1
-    return range(first, end)
+    return range(first, min(max(end, first + 2), last) if lines[first].endswith(":") else end)
 
 
-# ---- What a result says
+def clipped(text: str, width: int) -> str:
+    """Cut the middle out of a text that is too long."""
+    return text if len(text) <= width else f"{text[: width * 2 // 3]}[…]{text[3 - width // 3 :]}"
 
-# Most telling first. Lines with these, in any case, are the ones that a message quotes and a preview keeps.
-ERROR_MARKS = ("error:", "fatal", "panic", "exception", "failed", "error", "fail", "not found", "no such", "denied")
-GOOD_NEWS = ("passed\n", "passed [", " ok\n", " 0 error", " 0 fail", " no error")
+
+def mask(text: str) -> str:
+    """Return a text without its times, durations, rates, addresses and temporary names. Counts stay."""
+    return pattern(VOLATILE).sub("#", "\n".join(screen_lines(text)))
+
+
+def plain_words(text: str) -> str:
+    """Keep of each line only the words that have no digit, so no number, id or hash, and any count of failures."""
+    return "\n".join(" ".join(pattern(PLAIN_WORD).findall(line)) for line in text.split("\n"))
+
+
+def ends_in_failure(text: str) -> bool:
+    """Tell whether a text reports a failure, and no success after it. That stands in for an exit code."""
+    lowered = text[-FAILURE_CHARS:].lower()
+    if not any(stem in lowered for stem in ("err", "fail", "fatal", "panic", "assert", "exception", "not ok", "***")):
+        return False  # So an ordinary call does without `re`.
+    failure = pattern(f"(?x){LINE_PATTERNS[VERDICT][4:]}|{LINE_PATTERNS[CAUSE][4:]}")
+    for line in reversed(screen_lines(text[-FAILURE_CHARS:])):
+        line = line[:GRADED_CHARS]
+        if failure.search(pattern(NO_TROUBLE).sub("", line)) and grades_of([line]) != [PASSING]:
+            return True
+        if pattern(SUCCESS).search(line):
+            return False
+    return False
+
+
+class Failure:
+    """What a failed call says went wrong.
+
+    Its `words` are those of the reports of trouble, without numbers and in no order. They are the same for two runs of
+    one failure, whatever the seeds, process ids, durations and the order of parallel jobs, and an edit that only moves
+    the failure leaves them so. If no line reports trouble, every line stands in. Its `places` are the files and lines
+    that the reports name, which tell apart two tests that fail in the same words.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.lines = lines = list(filter(None, screen_lines(clipped(text, FAILURE_CHARS))))
+        self.grades = grades = grades_of(lines)
+        reports = [report_at(first, lines, grades) for first, grade in enumerate(grades) if grade > PLAIN]
+        self.reports = "\n".join(lines[place] for place in sorted(set().union(*reports)))
+        self.places = sorted(place for place in pattern(PLACE).findall(mask(self.reports)) if place[1])
+        # Below a bare verdict, parallel jobs may print anything.
+        said = [report for report in reports if grades[report[0]] > VERDICT or lines[report[0]].endswith(":")]
+        said = [report[:1] for report in reports] + [report[-3:] for report in said]
+        telling = mask("\n".join(lines[place] for place in set().union(*said) or range(len(lines))))
+        self.words = sorted(filter(None, plain_words(telling).split("\n")))
+
+    def cause(self) -> str:
+        """Return the first of the most telling lines, with the trouble right above it and the lines below it."""
+        if not self.reports:
+            return "".join(self.lines[-1:])
+        first = self.grades.index(max(self.grades))
+        if first and self.grades[first - 1] == DETAIL:
+            first -= 1
+        below = zip(self.lines[first : first + REPORT_LINES], self.grades[first:])
+        return "\n".join(line for line, grade in below if grade != PASSING and any(map(str.isalnum, line)))
+
+
+# ---- Steps
+
+if TYPE_CHECKING:
+    Mark = Literal["prompt", "answer", "notification", "compact", "change"]
+
 PASSING_TROUBLE = phrase_list("""
     connection refused, econnrefused, connection reset, econnreset, failed to connect, couldn t connect,
-    cannot connect, could not connect, unable to connect, could not resolve, unreachable, timed out, etimedout,
+    cannot connect, could not connect, unable to connect, resolve host, unreachable, timed out, etimedout,
     timeouterror, i o timeout, socket hang up, eai again, enotfound, eaddrinuse, actively refused,
     connectionrefusederror, network error, internal server error, try again, temporary, temporarily, unavailable,
     rate limit, rate limited, too many requests, bad gateway, is locked, index lock, get lock, in use, busy, 429, 502,
@@ -1148,78 +1150,40 @@ PENDING = phrase_list("""
     pending, queued, in progress, in-progress, still running, is running, status running, state running, not ready,
     containercreating, status processing, state processing, status starting, state starting, status waiting
 """)
-PERHAPS_PENDING = phrase_list("running, waiting, starting, processing, not yet")
-
-
-def stands_as_word(line: str, at: int, mark: str) -> bool:
-    """Tell whether a mark reports an error, as in "KeyError" but not in "-Werror", "errors.c" or "0 failed"."""
-    if not mark.isascii():
-        return True
-    before = line[at - 1 : at] if at else ""
-    after = line[at + len(mark) :][:1]
-    if before in ("_", "/") or after in ("_", "/") or (before.isalpha() and line[at].islower()):
-        return False
-    if mark.endswith(":"):
-        return True
-    is_counted = after == "s" and line[:at].rstrip()[-1:].isdigit()
-    padded = f" {line.lower()}\n"
-    return (is_counted or not after.isalpha()) and not any(news in padded for news in GOOD_NEWS)
-
-
-def reports_error(line: str) -> bool:
-    """Tell whether a line reports an error."""
-    lowered = line.lower()
-    if len(lowered) != len(line):
-        line = lowered  # A few letters grow when lowered, which would shift every place after them.
-    if ": ***" in line:  # As make marks its own.
-        return True
-    return any(mark in lowered and stands_as_word(line, lowered.find(mark), mark) for mark in ERROR_MARKS)
-
-
-def reported_errors(text: str) -> list[str]:
-    """Return the lines that report an error, each with the line after it, which often says where."""
-    lowered = text.lower()
-    if not any(mark in lowered for mark in (*ERROR_MARKS, ": ***")):
-        return []
-    lines = text.splitlines()
-    return [f"{line}\n{following}" for line, following in zip(lines, [*lines[1:], ""]) if reports_error(line)]
-
-
-def error_lines(text: str) -> list[str]:
-    """Return the last two lines that speak of an error, of the most telling kind that the text has."""
-    end = text[-2 * MASKED_CHARS :]
-    lowered = end.lower()
-    for mark in ERROR_MARKS:
-        if mark in lowered:
-            lines = zip(end.splitlines(), lowered.splitlines())
-            return [line.strip() for line, lower in lines if mark in lower][-2:]
-    return []
-
-
-def mentions(text: str, phrases: Sequence[str]) -> bool:
-    """Tell whether a text has one of some phrases."""
-    words = f" {' '.join(words_of(text))} "
-    return any(phrase in words for phrase in phrases)
-
-
-# ---- Steps
-
-if TYPE_CHECKING:
-    Mark = Literal["prompt", "answer", "notification", "compact", "change"]
-
 INPUT_CHARS = 400
 EXCERPT_CHARS = 800
 ACKNOWLEDGEMENT_CHARS = 200
 GESTURE_CHARS = 800  # Tools that drive a browser or a desktop wrap their "ok" in the page's title and address.
-TRACEBACK = "Traceback (most recent call last)"
 CONCEALED_CHARS = 3000  # How far from each end of a text secrets are looked for. Far less than that is kept.
+
+
+# How far equal results predict the next one, from the surest on. A wait is patient, and also gets an hour.
+SURE, DOUBTFUL, PATIENT, WAITING = range(4)
+
+
+class Streak(Record):
+    """The attempts in a row at one call that gave one result, with the same work between each and the next."""
+
+    work: list[tuple[str, str]]  # For a cycle: the other calls of a lap, and their results.
+    rule: Literal["repeat", "cycle"]
+    result_print: str
+    lap_tier: int  # By the last lap alone.
+    tier: int  # The more patient of the last two laps'.
+    first_call: int
+    first_time: float
+    last_message: int
+    attempts: int = 1
+    messages: int = 1
+    was_blocked: bool = False
 
 
 class Step(Record):
     """One entry in an agent's history: a call with what came of it, or a mark between calls."""
 
+    nested = ("streak",)
     mark: Mark | None = None
     time = 0.0
+    end_time = 0.0
 
     # The call
     id = ""
@@ -1239,15 +1203,12 @@ class Step(Record):
     writes_a_file = False
     depends_on_outside = False
     overrules = False
-    hides_exit_code = False
     is_excluded = False
-    is_amid_other_work = False  # Background work was going on, or another hook had sent the agent back.
+    is_in_doubt = False  # Something that overloop cannot see into may have changed what it gives.
 
     # Its result
     status: Status = "running"
     result_print = ""
-    strict_print = ""  # For a failure: the same, with its ids, hashes and seeds left in,
-    exact_print = ""  # and with nothing masked.
     error_print = ""  # It holds over differing attempts, and is empty if the call did not fail.
     excerpt = ""
     key_line = ""
@@ -1257,6 +1218,8 @@ class Step(Record):
     is_acknowledgement = False  # An action succeeded, and said next to nothing about its effect.
     says_pending = False
     says_passing = False  # A failure that calls itself temporary.
+    is_failed_build = False
+    named_files: Sequence[str] = ()  # Those that its failure names.
     is_silent = False
     is_fresh = False  # The history holds no other attempt at this call with this result.
     found_change = False  # A repeated read found something new.
@@ -1264,11 +1227,7 @@ class Step(Record):
     file_stamp = ""
     lines: tuple[int, int] | None = None
 
-    # The unchanged attempts that led up to it. They go on from step to step, to outlast the bounded history.
-    streak = 0
-    streak_messages = 0
-    streak_time = 0.0
-    streak_call = 0
+    streak: Streak | None = None  # The attempts that led up to it. So a count outlasts the bounded history.
 
     # What overloop did, and which events have come
     stopped_by: Guard | None = None
@@ -1298,6 +1257,9 @@ class Step(Record):
     def trace(self) -> tuple[str, str]:
         """Return what is equal for two steps when the same call went the same way."""
         return self.call_print, self.result_print
+
+    def outcome(self) -> tuple[str, str]:
+        return self.status, self.result_print
 
     def never_ran(self) -> bool:
         """Tell whether someone kept a valid call from running."""
@@ -1349,109 +1311,67 @@ def step_of(call: Call, world: World) -> Step:
     step.program = call.program[:40]
     step.cwd = shorten(call.cwd, world)
     step.path = shorten(call.path, world)
-    for fact in ("waits", "is_gesture", "writes_a_file", "depends_on_outside", "overrules", "hides_exit_code"):
+    for fact in ("waits", "is_gesture", "writes_a_file", "depends_on_outside", "overrules"):
         if getattr(call, fact):
             setattr(step, fact, True)
     return step
 
 
-def without_line_numbers(text: str) -> str:
-    """Drop the digits of a text, which edits shift, but for those of counts and percentages."""
-    words = text.split()
-    kept = []
-    for before, word in zip(["", *words], words):
-        is_count = word.rstrip("%,").isdigit() and before != "line"
-        kept.append(word if is_count else word.translate(NO_DIGITS))
-    return " ".join(kept)
+def record_failure(step: Step, call: Call, result: Result, text: str, world: World) -> None:
+    """Keep what a failure says. A build or a test is known by that alone, and anything else by all its text."""
+    failure = Failure(text)
+    step.key_line = one_line(world.conceal(failure.cause()[:CONCEALED_CHARS]), QUOTE_CHARS)
+    step.says_passing = mentions(mask("\n".join([failure.reports, *failure.lines[-4:]])), PASSING_TROUBLE)
+    files = dict(pattern(PLACE).findall(f"{call.command[:SHELL_CHARS]}\n{failure.reports}"))
+    step.named_files = [world.conceal(name) for name in list(files)[:10]]
+    step.is_failed_build = call.builds and bool(failure.reports)
+    step.error_print = step.call_print if result.is_silent else digest(dumps([step.path, sorted(set(failure.words))]))
+    step.result_print = digest(dumps([failure.words, failure.places]) if step.is_failed_build else mask(text))
+    if result.failure_name:
+        step.error_print, step.result_print = result.failure_name.partition(" ")[0], result.failure_name
 
 
-def gist_of(excerpt: str) -> str:
-    """Return a failure's error lines and its last lines, which tell where it failed."""
-    ending = excerpt.strip().rpartition("\n…\n")[2].splitlines()[-4:]
-    return "\n".join([*(line[:140] for line in error_lines(excerpt)), *ending])
-
-
-def error_print_of(step: Step, first_error: str) -> str:
-    """Return a fingerprint of a step's failure that holds over differing attempts, or nothing if it did not fail."""
-    if step.was_rejected() or step.status == "refused":
-        return digest(f"{step.tool} {step.path or step.excerpt}")
-    # A pipe into `tail` hides the exit code, but not a traceback.
-    crashed = step.effect == "act" and TRACEBACK in step.excerpt
-    if step.status != "failed" and not crashed:
-        return ""
-    if step.is_silent:
-        return step.call_print
-    # A tool's last lines are often the same for every failure, and then only its first error tells them apart.
-    return digest(step.path + without_line_numbers(mask(f"{first_error}\n{gist_of(step.excerpt)}")))
-
-
-def key_line_of(step: Step) -> str:
-    """Return the line of a result that says the most."""
-    lines = step.excerpt.strip().splitlines()
+def record_result(step: Step, call: Call, result: Result, world: World) -> None:
+    """Keep fingerprints of a result, an excerpt, and what it says of itself."""
+    text = result.text + result.aside
+    step.result_print = digest(text)
+    if result.saved_path and result.survey:  # The event holds only the start, and two outputs may differ after it.
+        text = "\n".join(result.survey.lines.values())
+        step.result_print = result.survey.fingerprint
+    is_hidden_failure = result.status == "ok" and call.hides_exit_code and ends_in_failure(text)
+    step.status = "failed" if is_hidden_failure else result.status
+    step.end_time = world.now
+    step.size = len(text)
+    step.has_image = result.has_image
+    step.is_silent = result.is_silent
     if step.was_rejected() or step.never_ran():
-        lines = lines[:1]
-    else:
-        lines = error_lines(step.excerpt) or lines
-    return one_line(lines[-1], 160) if lines else ""
+        step.result_print = digest(mask(text))
+        step.error_print = digest(f"{step.tool} {step.path or step.result_print}")
+        step.key_line = one_line(world.conceal(text[:CONCEALED_CHARS]).strip().partition("\n")[0], 160)
+    elif step.status == "failed":
+        record_failure(step, call, result, text, world)
 
-
-def excerpt_of(text: str, step: Step, world: World) -> str:
-    """Return enough of a long result to quote it, and to replay it to the same verdict."""
-    start = world.conceal(text[:CONCEALED_CHARS])[:160]  # Masked first, since a cut secret cannot be recognised.
-    end = world.conceal(text[-CONCEALED_CHARS:])[-300:]
-    errors = [world.conceal(line[:CONCEALED_CHARS])[:140] for line in error_lines(text)]
-    ids = f" {step.strict_print}" if step.strict_print else ""  # Masking hides it, as it hid what it stands for.
-    return "\n".join([start, seal(step.result_print) + ids, *errors, "…", end])
-
-
-def says_pending(step: Step, is_short: bool) -> bool:
-    """Tell whether a result says that work is going on. Everyday words count only where they are most of a success."""
-    if mentions(step.excerpt, PENDING):
-        return True
-    return (step.depends_on_outside or step.status == "ok") and is_short and mentions(step.excerpt, PERHAPS_PENDING)
+    step.excerpt = world.conceal(text[:CONCEALED_CHARS])  # Masked first, since a cut secret cannot be recognised.
+    if step.size > EXCERPT_CHARS or result.saved_path:
+        ending = world.conceal(text[-CONCEALED_CHARS:])[-300:]
+        start = step.excerpt[:160]
+        if step.status == "failed":  # So that equal failures have equal excerpts.
+            start, ending = start.partition("\n")[0], step.key_line
+        step.excerpt = "\n".join([start, seal(step.result_print), "…", ending])
+    read_tone(step, result)
 
 
 def read_tone(step: Step, result: Result) -> None:
     """Note whether a result is a bare acknowledgement, or says that work is pending. One with an error is neither."""
     is_short = step.size <= (GESTURE_CHARS if step.is_gesture else ACKNOWLEDGEMENT_CHARS)
-    may_acknowledge = is_short and step.status == "ok" and step.effect != "read"
+    may_acknowledge = is_short and step.status == "ok" and step.effect == "act"
     is_file_content = step.effect == "read" and step.role != "remote" and step.size > EXCERPT_CHARS
     is_quoted = is_file_content or step.role in ("search", "edit") or step.program.startswith(("grep", "rg"))
     is_long_failure = step.status == "failed" and not is_short and not step.depends_on_outside
-    may_be_pending = not is_quoted and not is_long_failure and says_pending(step, is_short)
-    if not may_acknowledge and not may_be_pending:
-        return
-    if step.effect == "edit" or not reported_errors(step.excerpt):
+    may_be_pending = not is_quoted and not is_long_failure and step.effect != "noop" and mentions(step.excerpt, PENDING)
+    if (may_acknowledge or may_be_pending) and not ends_in_failure(step.excerpt):
         step.is_acknowledgement = may_acknowledge and not result.has_image and not result.timed_out
         step.says_pending = may_be_pending
-
-
-def record_result(step: Step, result: Result, world: World) -> None:
-    """Keep fingerprints of a result, an excerpt, and what it says of itself."""
-    text = compared = result.text + result.aside
-    step.status = result.status
-    step.size = len(text)
-    step.has_image = result.has_image
-    step.is_silent = result.is_silent
-    if result.status != "ok" or (step.hides_exit_code and step.effect == "act" and reported_errors(text[-800:])):
-        step.exact_print = digest(text)
-        without_clock, compared = masks(text)
-        step.strict_print = digest(without_clock)
-    step.result_print = digest(compared)
-    if result.saved_path and result.survey:  # The event holds only the start, and two outputs may differ after it.
-        step.result_print = step.exact_print = result.survey.fingerprint
-    is_short = step.size <= EXCERPT_CHARS and not result.saved_path
-    step.excerpt = world.conceal(text) if is_short else excerpt_of(compared, step, world)
-    errors = reported_errors(compared[-2 * MASKED_CHARS :]) if step.exact_print else []
-    ends_with_its_cause = TRACEBACK in compared
-    if error_print := error_print_of(step, "" if ends_with_its_cause else "".join(errors[:1])):
-        step.error_print = error_print
-        step.key_line = key_line_of(step)
-        step.says_passing = not step.was_rejected() and mentions(
-            " ".join([gist_of(step.excerpt), *errors[:20]]), PASSING_TROUBLE
-        )
-    if step.effect != "noop":
-        read_tone(step, result)
 
 
 def calls_since(steps: list[Step], ends: Callable[[Step], bool]) -> list[Step]:
@@ -1482,281 +1402,159 @@ def messages(steps: list[Step]) -> int:
     return len({step.message for step in steps})
 
 
-# ---- The loop guard: equal laps
-
-VARIANTS = 4  # Model messages that must have met one failure before variants in no fixed order count.
-
-
-class Repetition:
-    """The earlier attempts that a call repeats. `span` has all calls from the first of the latest two on."""
-
-    def __init__(self, rule: Literal["repeat", "cycle"], attempts: list[Step], span: list[Step]) -> None:
-        self.rule = rule
-        self.attempts = attempts
-        self.span = span
-        self.is_spread_out = False  # Its attempts lie further apart than the window in which they are counted.
-        self.count = len(attempts)
-        self.messages = messages(attempts)
-        self.first_time = attempts[0].time
-        self.first_call = attempts[0].number
-
-    def continue_streak(self) -> None:
-        """Add the attempts before these two, which the second of them has counted."""
-        last = self.attempts[-1]
-        if last.streak > 1:
-            self.count += last.streak - 1
-            self.messages += last.streak_messages - 1
-            self.first_time = last.streak_time
-            self.first_call = last.streak_call
-
-
-def comparable_calls(steps: list[Step], step: Step, trusts_unreported: bool) -> list[Step]:
-    """Return the calls since the last step that no earlier lap can be equal to."""
-
-    def is_unique(earlier: Step) -> bool:
-        if earlier.call_print == step.call_print:
-            # A host that has now let the call get this far no longer has the objection for which it rejected it.
-            return earlier.status == "rejected" or (earlier.status == "running" and not trusts_unreported)
-        has_no_result = earlier.status == "running" or earlier.never_ran()
-        return earlier.is_progress_for(step) and (has_no_result or earlier.found_change)
-
-    return those_that_ran(calls_since(steps, is_unique))
-
-
-def changes_in(lap: list[Step]) -> list[tuple[str, str]]:
-    """Return what a lap did after its first call. One that only looked did nothing."""
-    return [step.trace() for step in lap[1:] if step.may_have_changed_something()]
-
-
-def equal_laps(config: Config, calls: list[Step], step: Step) -> Repetition | None:
-    """Cut the calls at this one's attempts, and see whether the last two laps went the same way."""
-    cuts = [index for index, earlier in enumerate(calls) if earlier.call_print == step.call_print][-2:]
-    if not cuts:
-        return None
-    last = calls[cuts[-1] :]
-    if len(last) >= max(config.loop_window, 2) or last[0].file_stamp != step.file_stamp:
-        return None
-    former = calls[cuts[0] : cuts[-1]]
-    if 0 < len(former) < max(config.loop_window, 2) and changes_in(former) == changes_in(last):
-        attempts = [former[0], last[0]]
-        results = {attempt.result_print for attempt in attempts if attempt.status != "running"}
-        if len(results) <= 1 and former[0].file_stamp == step.file_stamp:
-            found = Repetition("cycle" if changes_in(last) else "repeat", attempts, former + last)
-            found.is_spread_out = found.rule == "repeat" and len(found.span) > config.loop_window
-            found.continue_streak()
-            return found
-    return None if changes_in(last) else Repetition("repeat", last[:1], last)
-
-
-def failing_variants(config: Config, calls: list[Step], step: Step) -> Repetition | None:
-    """Find a cycle of no fixed order: among variants of an action that all met one telling failure."""
-    calls = calls[-config.loop_window :]
-    last = [step, *attempts_at(step, calls)][-1]
-    if step.effect != "act" or last.status != "failed" or last.is_silent:
-        return None
-
-    def is_variant(earlier: Step) -> bool:
-        return earlier.tool == step.tool and earlier.result_print == last.result_print
-
-    span = calls_since(calls, lambda earlier: earlier.may_have_changed_something() and not is_variant(earlier))
-    attempts = attempts_at(step, span)
-    if len(attempts) < 2 or messages(list(filter(is_variant, span))) < VARIANTS:
-        return None
-    return Repetition("cycle", attempts, span[span.index(attempts[0]) :])
-
-
-def repetition_in(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition | None:
-    """Find what a call repeats in these steps."""
-    calls = comparable_calls(steps, step, trusts_unreported)
-    found = equal_laps(config, calls, step)
-    return found if found and found.count > 1 else failing_variants(config, calls, step) or found
-
-
-def find_repetition(config: Config, steps: list[Step], step: Step, trusts_unreported: bool) -> Repetition | None:
-    """Find what a call repeats. Once it is blocked, the evidence stands until the agent does something new."""
-    attempts = attempts_at(step, steps)
-    if not attempts:
-        return None
-    first_block = None
-    while attempts and attempts[-1].status == "blocked":
-        first_block = attempts.pop()
-    if first_block:
-        since = steps[steps.index(first_block) :]
-        if found := repetition_in(config, steps[: -len(since)], step, trusts_unreported):
-            known = {earlier.trace() for earlier in found.span}
-            if all(later.trace() in known for later in since if later.is_progress_for(step)):
-                found.span = found.span + those_that_ran(calls_since(since, lambda later: False))
-                return found
-    return repetition_in(config, steps, step, trusts_unreported)
-
-
-# ---- The loop guard: how sure it is
-
-if TYPE_CHECKING:
-    Tier = Literal["sure", "doubtful", "patient"]
+# ---- The loop guard: repeats and cycles
 
 PATIENT_WARN = 10  # Model messages.
 PATIENT_BLOCK = 20
 LONGEST_WAIT = HOUR
-PAUSE = 20  # Seconds between two attempts in which the world may well have moved on.
+PAUSE = 20  # Seconds from one attempt's result to the next one's start, in which the world may well have moved on.
 
 ADVICE = {
     "failed": "Change the code, the input or the approach first; after a change this call runs again. "
     "If you are waiting for something, put a `sleep` before it. If you are stuck, tell the user.",
     "ok": "Use the result that you have, or make a different call. If you are waiting, put a `sleep` before it.",
     "noop": "This call does nothing. If you are waiting for background work, end your turn: you will be notified.",
-    "waits": "If nothing is going to change, try something else, or end your turn and tell the user.",
-    "cycle": "Another lap will end the same way. Try a change that you have not tried yet, or tell the user.",
-    "error": "These attempts are not reaching its cause. Find out why it happens, or tell the user what is missing.",
+    "waits": "Try something else, or end your turn and tell the user.",
+    "cycle": "Try a change that you have not tried yet, or tell the user.",
+    "error": "Find out why it happens, or tell the user what is missing.",
     "rejected": "Look at the error and the file again, and send a different, complete call.",
-    "refused": "It will be refused again. Do the work another way, or tell the user what you need.",
+    "refused": "Do the work another way, or tell the user what you need.",
 }
 
 
-def witnesses(found: Repetition) -> list[Step]:
-    """Return the calls whose results make the case. Edits that undo each other are judged by what they lead to."""
-    if found.rule == "repeat":
-        return found.attempts
-    involved = [step for step in found.span if step in found.attempts or step.may_have_changed_something()]
-    return [step for step in involved if step.effect != "edit"]
+def lap_before(steps: list[Step], step: Step) -> list[Step]:
+    """Return the last attempt at a call that ran, and all that came after it but the calls that overloop blocked."""
+    attempts = those_that_ran(attempts_at(step, steps))
+    since = steps[steps.index(attempts[-1]) :] if attempts else []
+    return [other for other in since if other.status != "blocked"]
 
 
-def is_slow(found: Repetition, step: Step) -> bool:
-    """Tell whether the attempts are far apart in time."""
-    attempts = [*found.attempts, step]
-    return any(later.time - earlier.time >= PAUSE for earlier, later in zip(attempts, attempts[1:]))
+def tier_of(config: Config, lap: list[Step], work: list[Step], step: Step) -> int:
+    """Say how far a lap that went like the one before predicts the next. The most patient tier that fits holds."""
+    last = lap[0]
+    is_paced = step.time - (last.end_time or last.time) >= PAUSE
+    sleeps = any(other.waits and (other.role == "shell" or other.effect == "act") for other in lap)
+    if step.waits or sleeps or (last.says_pending and is_paced):
+        return WAITING
+    witnesses = [other for other in [last, *work] if other.effect != "edit"]  # Edits are judged by what they lead to.
+    if any(other.is_acknowledgement or other.says_pending for other in witnesses):
+        return PATIENT
+    if not work and 2 * len(lap) > config.loop_window:  # As a plan is, that is read between tasks.
+        return DOUBTFUL if last.status == "failed" else PATIENT
+    for other in witnesses:
+        may_differ = other.depends_on_outside or other.has_image or other.says_passing or other.overrules
+        if may_differ or (other.status == "ok" and other.effect == "act") or (is_paced and not other.is_failed_build):
+            return DOUBTFUL
+    return SURE if witnesses or last.status == "failed" else DOUBTFUL
 
 
-def is_a_wait(found: Repetition, step: Step) -> bool:
-    """Tell whether the call sleeps or polls, has sleeps between its attempts, or is a paced look at pending work."""
-    if step.waits or any(other.waits and (other.role == "shell" or other.effect == "act") for other in found.span):
-        return True
-    return found.attempts[-1].says_pending and is_slow(found, step)
+def standing_streak(steps: list[Step], step: Step) -> Streak | None:
+    """Return the streak for which a call's last attempt was blocked, if the agent has done nothing new since."""
+    last = [step, *attempts_at(step, steps)][-1]
+    if not last.streak or last.stopped_by != "loop" or last.file_stamp != step.file_stamp:
+        return None
+    news = [other for other in steps[steps.index(last) + 1 :] if other.is_progress_for(step) or other.waits]
+    return last.streak if all(other.trace() in last.streak.work for other in news) else None
 
 
-def may_yet_differ(step: Step) -> bool:
-    """Tell whether two equal results of this call leave the third in doubt."""
-    if step.status == "ok" and step.effect == "act":
-        return True
-    return step.depends_on_outside or step.has_image or step.says_passing or step.overrules
+def streak_before(config: Config, host: Host, steps: list[Step], step: Step) -> Streak | None:
+    """Return the streak that a call would add to: its last attempt, and that one's streak if the lap was the same."""
+    lap = lap_before(steps, step)
+    if not lap or len(lap) >= max(config.loop_window, 2):
+        return None
+    last = lap[0]
+    # A host that reports whole messages overlaps only calls that change nothing, and those give what their twins give.
+    is_trusted = host.reports_messages and (step.role == "shell" or step.effect == "read")
+    if last.status == "rejected" or (last.status == "running" and not is_trusted) or last.file_stamp != step.file_stamp:
+        return None
+    progress = [other for other in lap[1:] if other.is_progress_for(step)]
+    is_telling_failure = last.status == "failed" and not last.is_silent  # Then a variant that fails alike is no work.
+    work = [other for other in progress if not is_telling_failure or other.outcome() != last.outcome()]
+    if any(other.mark or other.found_change or other.status == "running" or other.never_ran() for other in work):
+        return None
+    tier = tier_of(config, lap, work, step)
+    if tier >= PATIENT and any(other.is_fresh for other in lap[1:]):
+        return None  # Another call has shown something new, which may be this one's doing.
+    streak = Streak(
+        work=[other.trace() for other in work],
+        rule="cycle" if progress else "repeat",
+        result_print=last.result_print,
+        lap_tier=tier,
+        tier=tier,
+        first_call=last.number,
+        first_time=last.time,
+        last_message=last.message,
+    )
+    earlier = last.streak
+    if earlier and earlier.work == streak.work and last.result_print in ("", earlier.result_print):
+        streak.tier = max(tier, earlier.lap_tier)
+        streak.first_call = earlier.first_call
+        streak.first_time = earlier.first_time
+        streak.attempts += earlier.attempts
+        streak.messages = earlier.messages + (last.message != earlier.last_message)
+        streak.was_blocked = earlier.was_blocked
+    return streak
 
 
-def tier_of(found: Repetition, step: Step) -> Tier:
-    """Say how far equal results predict the next one. Where several tiers fit, the most patient holds."""
-    results = witnesses(found)
-    if is_a_wait(found, step) or any(result.is_acknowledgement or result.says_pending for result in results):
-        return "patient"
-    if found.is_spread_out and found.attempts[-1].status != "failed":  # As a plan is, that is read between tasks.
-        return "patient"
-    if not results or any(map(may_yet_differ, results)) or is_slow(found, step) or found.is_spread_out:
-        return "doubtful"
-    if step.overrules or any(other.is_amid_other_work for other in [*found.span[1:], step]):
-        return "doubtful"
-    failures = {attempt.strict_print for attempt in found.attempts if attempt.status != "running"}
-    return "doubtful" if len(failures) > 1 else "sure"
-
-
-def is_watched(found: Repetition) -> bool:
-    """Tell whether another call has given something new since the last attempt, which may be that attempt's doing."""
-    return any(other.is_fresh for other in found.span[found.span.index(found.attempts[-1]) + 1 :])
-
-
-def deserves_block(config: Config, found: Repetition, step: Step, tier: Tier) -> bool:
-    """Tell whether the call is to be blocked before it runs."""
-    attempt = found.count + 1
-    if tier == "sure":
-        return attempt >= config.loop_threshold
-    if tier == "doubtful":
-        return attempt >= 2 * config.loop_threshold and found.messages >= config.loop_threshold  # So it was warned.
-    may_yet_end = is_a_wait(found, step) and step.time - found.first_time < LONGEST_WAIT
-    return found.messages >= max(PATIENT_BLOCK, 2 * config.loop_threshold) and not may_yet_end
-
-
-def deserves_warning(config: Config, found: Repetition, step: Step, tier: Tier) -> bool:
-    """Tell whether a call that has now run, and gave the same result once more, is to be warned about."""
-    last = found.attempts[-1]
-    if step.result_print != last.result_print or step.message == last.message:
-        return False
-    if tier == "doubtful":
-        return found.messages + 1 >= config.loop_threshold
-    return tier == "patient" and found.messages >= max(PATIENT_WARN, config.loop_threshold)
-
-
-def advice_for(found: Repetition, step: Step) -> str:
-    """Choose what to tell the model to do instead."""
-    if step.effect == "noop":
-        return ADVICE["noop"]
-    if is_a_wait(found, step):
-        return ADVICE["waits"]
-    if found.rule == "cycle":
-        return ADVICE["cycle"]
-    return ADVICE["failed" if found.attempts[-1].status == "failed" else "ok"]
-
-
-def repetition_finding(found: Repetition, step: Step, action: Action) -> Finding:
+def streak_finding(streak: Streak, lap: list[Step], step: Step, action: Action) -> Finding:
     """Word the `repeat` or the `cycle` rule."""
-    last = found.attempts[-1]
-    count = times(found.count if step.status == "running" else found.count + 1)
-    if found.rule == "cycle":
-        calls = len({other.call_print for other in found.span})
-        fact = f"starts another lap: the same {calls} calls have gone round {count} with unchanged results."
+    last = lap[0] if lap else step
+    count = times(streak.attempts + (step.status != "running"))
+    if streak.work:
+        fact = f"starts another lap: the same {len(streak.work) + 1} calls have gone round {count} with equal results."
         brief = f"is in a cycle that went round {count}."
     else:
         outcome = {"failed": "failed the same way", "running": "been called"}.get(last.status, "given the same result")
-        fact = f"has already {outcome} {count}, with nothing changed in between."
+        fact = f"has already {outcome} {count}, and you changed nothing that matters to it in between."
         brief = f"has {outcome} {count}."
     if last.status == "failed":
         fact += f' The error: "{last.key_line}"'
-    elif failed := [other for other in found.span if other.status == "failed" and found.rule == "cycle"]:
+    elif failed := [other for other in lap if other.status == "failed" and other.trace() in streak.work]:
         fact += f' In each, {failed[-1].describe()} fails: "{failed[-1].key_line}"'
-    finding = Finding("loop", found.rule, action, f"{step.describe()} {fact}")
+    finding = Finding("loop", streak.rule, action, f"{step.describe()} {fact}")
+    kind = "waits" if streak.tier == WAITING else "cycle" if streak.work else last.status
+    finding.advice = ADVICE.get("noop" if step.effect == "noop" else kind, ADVICE["ok"])
     finding.subject = step.subject()
     finding.brief = brief
-    finding.advice = advice_for(found, step)
-    finding.first_call = found.first_call
+    finding.first_call = streak.first_call
     finding.avoided_chars = last.shown_chars
     return finding
 
 
-def guard_repetition(config: Config, host: Host, steps: list[Step], step: Step) -> Finding | None:
-    """The `repeat` and `cycle` rules. They block before a call runs, and warn once its result is in."""
-    # A host that reports whole messages overlaps only calls that change nothing, and those give what their twins give.
-    trusts_unreported = host.reports_messages and (step.role == "shell" or step.effect == "read")
-    found = find_repetition(config, steps, step, trusts_unreported)
-    if not found:
+def is_due(config: Config, streak: Streak, step: Step) -> bool:
+    """Tell whether a streak is as long as its tier allows, so that the call is to be blocked before it runs."""
+    threshold = config.loop_threshold
+    if streak.work and streak.attempts < 2:
+        return False
+    if streak.tier == SURE and not step.overrules and not step.is_in_doubt:
+        return streak.attempts + 1 >= threshold
+    if streak.tier <= DOUBTFUL:
+        return streak.attempts + 1 >= 2 * threshold and streak.messages >= threshold  # So it was warned.
+    may_yet_end = streak.tier == WAITING and step.time - streak.first_time < LONGEST_WAIT
+    return streak.messages >= max(PATIENT_BLOCK, 2 * threshold) and not may_yet_end
+
+
+def guard_streak(config: Config, host: Host, steps: list[Step], step: Step) -> Finding | None:
+    """Block a call whose streak is due."""
+    if not step.streak or not is_due(config, step.streak, step):
         return None
-    tier = tier_of(found, step)
-    if tier == "patient" and is_watched(found):
-        return None
-    if step.status != "running":
-        return repetition_finding(found, step, "warn") if deserves_warning(config, found, step, tier) else None
-    step.streak = found.count
-    step.streak_messages = found.messages
-    step.streak_time = found.first_time
-    step.streak_call = found.first_call
-    if not deserves_block(config, found, step, tier):
-        return None
-    finding = repetition_finding(found, step, "deny")
-    if tier == "sure" and step.role == "shell" and step.effect != "noop":
+    finding = streak_finding(step.streak, lap_before(steps, step), step, "deny")
+    is_sure = step.streak.tier == SURE and not step.overrules and not step.is_in_doubt
+    if is_sure and step.role == "shell" and step.effect != "noop":
         finding.advice = f"{finding.advice} {host.overrule_hint}".rstrip()
     return finding
 
 
-def proves_block_wrong(steps: list[Step], step: Step) -> bool:
-    """Tell whether a call that overruled a block has given another result than the one that overloop predicted."""
-    attempts = attempts_at(step, steps)
-    ran = those_that_ran(attempts)
-    if not step.overrules or not ran or ran[-1].result_print == step.result_print:
-        return False
-    was_blocked = False
-    for attempt in reversed(attempts):
-        if attempt.never_ran():
-            was_blocked = was_blocked or attempt.stopped_by == "loop"
-        elif attempt.result_print != ran[-1].result_print:
-            return False
-        elif was_blocked:
-            return True
-    return False
+def review_streak(config: Config, steps: list[Step], step: Step) -> Finding | None:
+    """Warn of a call that has run, and has made its streak longer."""
+    streak = step.streak
+    if not streak or streak.result_print != step.result_print or streak.last_message == step.message:
+        return None
+    needed = max(PATIENT_WARN, config.loop_threshold) if streak.tier >= PATIENT else config.loop_threshold - 1
+    is_sure = streak.tier == SURE and not step.overrules and not step.is_in_doubt
+    if is_sure or streak.messages < needed or (streak.work and streak.attempts < 2):
+        return None
+    return streak_finding(streak, lap_before(steps, step), step, "warn")
 
 
 # ---- The loop guard: one failure, over differing attempts
@@ -1807,27 +1605,12 @@ def guard_rejections(steps: list[Step]) -> Finding | None:
     return finding
 
 
-def since_requested_retry(steps: list[Step]) -> list[Step]:
-    """Drop all before the last time that the person had a failure tried again, with no edit to try out."""
-    was_prompted = False
-    has_edited = False
-    for index in reversed(range(len(steps) - 1)):
-        step = steps[index]
-        if step.error_print == steps[-1].error_print:
-            if was_prompted and not has_edited:
-                return steps[index + 1 :]
-            was_prompted = has_edited = False
-        was_prompted = was_prompted or step.mark == "prompt"
-        has_edited = has_edited or step.effect == "edit"
-    return steps
-
-
 def guard_same_error(steps: list[Step]) -> Finding | None:
     """The `same-error` rule: the last step's failure keeps coming back, and no attempt gets past it."""
     step = steps[-1]
-    if not step.error_print:
+    if step.status != "failed":
         return None
-    calls = those_that_ran(calls_since(since_requested_retry(steps), lambda earlier: earlier.mark == "answer"))
+    calls = those_that_ran(calls_since(steps, lambda earlier: earlier.mark == "answer"))
     calls = calls[-SAME_ERROR_WINDOW:]
     failing = [earlier for earlier in calls if earlier.error_print == step.error_print]
     failing_calls = {earlier.call_print for earlier in failing}
@@ -1839,8 +1622,7 @@ def guard_same_error(steps: list[Step]) -> Finding | None:
 
     calls = calls_since(calls, got_past_it)
     same = [earlier for earlier in calls if earlier.error_print == step.error_print]
-    tried_something = any(earlier.is_progress_for(step) for earlier in calls[calls.index(same[0]) :])
-    may_be_polling = step.waits or step.says_pending or not (tried_something or len(failing_calls) > 1)
+    may_be_polling = step.says_pending or any(earlier.waits for earlier in calls[calls.index(same[0]) :])
     if messages(same) < (PATIENT_WARN if may_be_polling else SAME_ERRORS):
         return None
     summary = f'The same failure has come back {len(same)} times, last from {step.describe()}: "{step.key_line}"'
@@ -1850,8 +1632,6 @@ def guard_same_error(steps: list[Step]) -> Finding | None:
 
 
 # ---- The loop guard: near-equal calls
-
-SHORT_RUN = 6  # The first few calls of a run explore, and often look alike.
 
 
 def word_vector(text: str) -> int:
@@ -1880,25 +1660,6 @@ def action_text(step: Step) -> str:
     return " ".join(word for before, word in zip(["", *words], words) if before != "sleep")
 
 
-def similar_span(config: Config, steps: list[Step]) -> list[Step]:
-    """Return the recent calls of the last step's tool, if there are enough of them and no new work lies between."""
-    last = steps[-1]
-    count = config.similarity_steps
-    if last.waits or last.says_pending or last.is_acknowledgement:
-        count = max(count, PATIENT_WARN)
-
-    def is_work(step: Step) -> bool:
-        worked = step.may_have_changed_something() and step.tool != last.tool and step.role in ("edit", "shell")
-        return worked or step.status == "running"
-
-    calls = those_that_ran(calls_since(steps, lambda step: step.mark in ("prompt", "answer", "compact")))
-    recent = calls_since(calls, is_work)[-max(config.loop_window, count + 1) :]
-    span = [step for step in recent if step.tool == last.tool and step.input][-count:]
-    if len({step.call_print for step in span}) == 1:  # Equal calls are for `repeat`, or check the work between.
-        return []
-    return span if len(calls) >= SHORT_RUN and messages(span) == count else []
-
-
 def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, str], float]) -> Finding | None:
     """The `similar` rule: calls of one tool are each near-equal to the one before, in action and in result."""
     last = steps[-1]
@@ -1906,7 +1667,12 @@ def guard_similar(config: Config, steps: list[Step], likeness: Callable[[str, st
         return None
     if last.status == "ok" and not any(step.result_print == last.result_print for step in steps[:-1]):
         return None  # The usual case, and a quick one.
-    span = similar_span(config, steps)
+    calls = those_that_ran(calls_since(steps, lambda step: step.mark in ("prompt", "answer", "compact")))
+    count = max(config.similarity_steps, PATIENT_WARN if last.waits or last.is_acknowledgement else 0)
+    recent = calls[-max(config.loop_window, count + 1) :]
+    span = [step for step in recent if step.tool == last.tool and step.input][-count:]
+    if messages(span) < count or len({step.call_print for step in span}) == 1:
+        return None  # Equal calls are for `repeat`, or check the work between.
     if len({(step.status, step.path) for step in span}) != 1:
         return None
     if last.status == "ok" and len({step.result_print for step in span}) > 1:
@@ -1928,9 +1694,6 @@ NO_NEWS = 9  # Model messages whose calls showed nothing new,
 NO_NEWS_WINDOW = 12  # among this many calls.
 REMEMBERED_LINES = 4000
 CHECKSUM_PRIME = 1073741789
-CLOCK_SHAPES = (b"0s", b"0 s", b"0ms", b"0 ms", b"0:00")
-DIGIT_BYTES_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)  # Much faster than on text that is not all ASCII.
-CLOCK_LINES = 20  # Masking is slow, and a run's summary is in its last lines.
 
 
 class SeenLines(Record):
@@ -1939,25 +1702,16 @@ class SeenLines(Record):
     checksums = b""
 
     def add(self, text: str) -> bool:
-        """Take in a result, and tell whether any line of it is new once its times and its number are left out."""
+        """Take in a result, and tell whether any line of it is new once its number is left out."""
         lines = text[: 100 * REMEMBERED_LINES].split("\n")
         if text.lstrip()[:1].isdigit():
             lines = list(map(without_number, lines))
-        ending = lines[-CLOCK_LINES:]
-        if shows_a_clock("\n".join(ending)):
-            lines[-CLOCK_LINES:] = [mask(line) if len(line) < 200 and shows_a_clock(line) else line for line in ending]
         distinct = set(map(bytes.strip, encode("\n".join(lines)).split(b"\n"))) - {b""}
         checksums = [(int.from_bytes(line, "little") % CHECKSUM_PRIME).to_bytes(4, "little") for line in distinct]
         if all(checksum in self.checksums for checksum in checksums):
             return False
         self.checksums = (self.checksums + b"".join(checksums))[-4 * REMEMBERED_LINES :]
         return True
-
-
-def shows_a_clock(text: str) -> bool:
-    """Tell whether a text may hold a time or a duration."""
-    shape = text.encode("utf-8", "replace").translate(DIGIT_BYTES_AS_ZERO)
-    return any(map(shape.__contains__, CLOCK_SHAPES))
 
 
 def without_number(line: str) -> str:
@@ -1970,9 +1724,9 @@ def showed_nothing_new(step: Step, has_new_line: bool, is_first_attempt: bool) -
     """Tell whether a call was of no use. Waiting is not, and nor is an action that is merely terse."""
     if step.effect == "noop":
         return not step.waits
-    if has_new_line or step.waits or step.says_pending or step.effect == "edit":
+    if has_new_line or step.waits or step.effect == "edit":
         return False
-    return not step.is_acknowledgement or (step.is_fresh and not is_first_attempt)
+    return not (step.is_acknowledgement or step.says_pending) or (step.is_fresh and not is_first_attempt)
 
 
 def guard_no_news(steps: list[Step]) -> Finding | None:
@@ -2005,15 +1759,8 @@ THRASH_FILES = 3
 class Thrash(Record):
     """For the files read in the last context and in this one: how many contexts in a row have read each."""
 
-    def __init__(self) -> None:
-        self.before: dict[str, int] = {}
-        self.now: dict[str, int] = {}
-
-    def compacted(self) -> None:
-        """Begin a new context."""
-        if self.now:
-            self.before = self.now
-            self.now = {}
+    before: dict[str, int] = fresh(dict)
+    now: dict[str, int] = fresh(dict)
 
 
 def guard_thrash(memory: Thrash, step: Step) -> Finding | None:
@@ -2042,88 +1789,39 @@ HAND_OFFS = 10
 HALTED_HAND_OFFS = 2
 
 
-class WakeUps(Record):
-    """The prompts that the agent has scheduled for itself, and how many wake-ups in a row have led nowhere."""
+class Ruts(Record):
+    """How often in a row each of some things has happened, with nothing new in between. At a limit someone is told."""
 
-    idle = 0
-    last_print = ""
-    made_calls = False  # Since the last wake-up,
-    found_news = False  # and whether any was of use.
+    counts: dict[str, int] = fresh(dict)
 
-    def __init__(self) -> None:
-        self.scheduled: dict[str, bool] = {}
+    def count(self, thing: str) -> int:
+        return self.counts.get(digest(thing), 0)
 
-    def schedule(self, prompt: str) -> None:
-        """Remember a prompt that will come back with no mark that it is not the person's."""
-        newest(self.scheduled, digest(prompt.strip()), True, 50)
-
-    def was_scheduled(self, prompt: str) -> bool:
-        """Tell whether a prompt is one of those."""
-        return digest(prompt.strip()) in self.scheduled
-
-    def wake(self, text: str) -> str:
-        """Note a wake-up, and return what the person is to be told of it."""
-        was_idle = not self.found_news and (self.made_calls or digest(text) == self.last_print)
-        self.idle = self.idle + 1 if was_idle else 0
-        self.last_print = digest(text)
-        self.made_calls = False
-        self.found_news = False
-        if self.idle != IDLE_WAKE_UPS:
-            return ""
-        return f"overloop: the agent was woken {IDLE_WAKE_UPS} times in a row, and found nothing new. Tell it to stop."
+    def deepen(self, thing: str) -> int:
+        newest(self.counts, digest(thing), self.count(thing) + 1, 50)
+        return self.count(thing)
 
 
 class Subagent(Record):
     """What is known of one subagent."""
 
-    task_print = ""
-    task_name = ""
-    halt_summary = ""  # Why it was halted, for its parent
-    halt_title = ""  # and for the person.
-    is_halt_told = False
+    task_print: str = ""
+    task_name: str = ""
+    halt_summary: str = ""  # Why it was halted, for its parent.
+    halt_title: str = ""  # The same, for the person.
+    is_halt_told: bool = False
 
     def name(self) -> str:
         """Name it by its task."""
         return f'subagent "{self.task_name}"' if self.task_name else "a subagent"
 
 
-class Subagents(Record):
-    """A session's latest subagents, and how often each task has been handed to one in this run."""
-
-    nested = ("by_id",)
-
-    def __init__(self) -> None:
-        self.by_id: dict[str, Subagent] = {}
-        self.hand_offs: dict[str, int] = {}
-
-    def get(self, agent: str) -> Subagent:
-        """Return a subagent's record."""
-        subagent = self.by_id.get(agent[:80]) or Subagent()
-        newest(self.by_id, agent[:80], subagent, 120)
-        return subagent
-
-    def forget_tasks(self) -> None:
-        """Start counting afresh, since the person may have removed what the subagents were stuck on."""
-        self.hand_offs = {}
-        for subagent in self.by_id.values():
-            subagent.task_print = ""
-
-    def hand_off(self, call: Call, name: str) -> str:
-        """Note that a task is handed to a subagent, and return what the person is to be told of it."""
-        count = self.hand_offs.get(digest(call.task), 0) + 1
-        newest(self.hand_offs, digest(call.task), count, 50)
-        if count != HAND_OFFS:
-            return ""
-        return f'overloop: one task has been handed to {HAND_OFFS} subagents: "{name}". Interrupt if that is not meant.'
-
-
-def guard_halted_task(subagents: Subagents, call: Call, step: Step) -> Finding | None:
+def guard_halted_task(halts: int, step: Step) -> Finding | None:
     """The `same-error` rule for a task whose subagents keep being halted, in the background too."""
-    halted = [one for one in subagents.by_id.values() if one.halt_summary and one.task_print == digest(call.task)]
-    if len(halted) < HALTED_HAND_OFFS:
+    if halts < HALTED_HAND_OFFS:
         return None
-    fact = f"This task's subagents have been stopped {times(len(halted))}."
-    finding = loop_warning("same-error", f"{fact} {halted[-1].halt_summary}", ADVICE["error"], [step])
+    fact = f"This task's subagents have been stopped {times(halts)}."
+    finding = loop_warning("same-error", fact, ADVICE["error"], [step])
     finding.subject = ""
     finding.brief = fact
     return finding
@@ -2213,7 +1911,7 @@ class Shown(Record):
         known = self.outputs.get(step.call_print) or KnownOutput()
         if not known.result_print or step.time - known.time >= FETCH_CACHE:  # A hit does not renew the host's cache.
             known.time = step.time
-        known.result_print = step.exact_print or step.result_print
+        known.result_print = step.result_print
         known.call = step.number
         known.shown_chars = step.shown_chars
         if step.was_noted:
@@ -2305,11 +2003,6 @@ SCORED_CHARS = 500_000
 SAMPLED_WORDS = (b"error:", b"error[", b" error ", b"fail", b"panic")
 
 
-def clipped(line: str, width: int) -> str:
-    """Cut the middle out of a line that is too long."""
-    return line if len(line) <= width else f"{line[: width * 2 // 3]}[…]{line[3 - width // 3 :]}"
-
-
 def passages_in(chunk: bytes) -> Iterator[tuple[int, bytes]]:
     """Yield the lines around the first place of each sampled word, with the number of lines before them."""
     lowered = chunk.lower()
@@ -2364,10 +2057,10 @@ def scores_of(lines: list[str], grades: list[int], copies: dict[str, int], is_lo
         weight = {VERDICT: 1, DETAIL: 1, CAUSE: 1.5}.get(grade, 0)
         trouble.append(weight * (1 + copies[line] ** 0.5) / 2 / count_up(alike, shape))
     if max(grades) > PLAIN:
-        for place in report_at(grades.index(max(grades)), lines, grades):  # The first failure is shown whole.
+        for place in report_at(grades.index(max(grades)), lines, grades)[:20]:  # The first failure is shown whole.
             trouble[place] += 1.5
     for place in range(1, len(lines)):  # A report goes on for some lines below its first,
-        trouble[place] = max(trouble[place], 0.7 * trouble[place - 1])
+        trouble[place] = max(trouble[place], 0.75 * trouble[place - 1])
     for place in reversed(range(len(lines) - 1)):  # and the few above it say where it is.
         trouble[place] = max(trouble[place], 0.5 * trouble[place + 1])
     scores = []
@@ -2375,8 +2068,8 @@ def scores_of(lines: list[str], grades: list[int], copies: dict[str, int], is_lo
         rarity = 1 / alike[shapes[place]]
         near_end = 1.5 * rarity**0.3 / (1 + (len(lines) - 1 - place) / 25)
         near_start = 0.2 / (1 + place) if is_log else 1.5 / (1 + place / 25)
-        worth = trouble[place] + near_end + near_start + 0.3 * rarity
-        worth *= 0.1 if grades[place] == PASSING else 1
+        worth = trouble[place] + near_end + near_start + 0.4 * rarity
+        worth *= 0.1 if grades[place] == PASSING else 1 if any(map(str.isalnum, line)) else 0.5
         scores.append(worth / (40 + len(line)) ** 0.5 if worth > 0.12 else 0)  # Room is not filled for its own sake.
     return scores
 
@@ -2489,7 +2182,7 @@ def note_same_output(config: Config, output: Output) -> Replacement | None:
     if not dedupes(config, output.call) or output.call.role in ("file-read", "fetch") or output.step.was_invited:
         return None
     known = output.shown.outputs.get(output.step.call_print)
-    if not known or known.result_print != (output.step.exact_print or output.step.result_print):
+    if not known or known.result_print != output.step.result_print:
         return None
     note = Replacement("dedup", "result", f"{SAME_OUTPUT}, so it is not shown again. ")
     note.brief = "printed what the agent has, so it got a note instead."
@@ -2562,34 +2255,39 @@ class Ladder(Record):
     messages = 0
     last_message = -1
     last_call = 0
-    saw_news = False  # Since the last block.
 
 
 class Session(Record):
     """What outlasts a run."""
 
-    nested = ("wake_ups", "subagents")
-    host_dedupes = False
-    context_doublings = 0  # How far past `context_notice_tokens` the context was at the end of the last turn.
+    nested = ("subagents",)
+    subagents: dict[str, Subagent] = fresh(dict)
+    scheduled: dict[str, bool] = fresh(dict)  # The prompts that the agent has scheduled, which look like the person's.
+    busy_until: dict[str, float] = fresh(dict)  # For each agent, task or hook. Until then nothing is sure for others.
+    told: dict[str, bool] = fresh(dict)
+    untold: list[str] = fresh(list)  # Lines for the person, which the host would not have shown when they arose.
+    host_dedupes: bool = False
+    hears_twice: bool = False  # The hook is registered twice.
+    context_doublings: int = 0  # How far past `context_notice_tokens` the context was at the end of the last turn.
 
-    def __init__(self) -> None:
-        self.wake_ups = WakeUps()
-        self.subagents = Subagents()
-        self.tasks: dict[str, float] = {}  # The background tasks, and when each was last known to run.
-        self.told: dict[str, bool] = {}
-        self.untold: list[str] = []  # Lines for the person, which the host would not have shown when they arose.
+    def subagent(self, agent: str) -> Subagent:
+        """Return a subagent's record, which is made if there is none."""
+        subagent = self.subagents.get(agent[:80]) or Subagent()
+        newest(self.subagents, agent[:80], subagent, 120)
+        return subagent
 
-    def has_background_work(self, agent: str, now: float) -> bool:
-        """Tell whether a task other than this agent itself is running."""
-        return any(task != agent and now - seen < TASK_LIFE for task, seen in self.tasks.items())
+    def keep_busy(self, worker: str, until: float) -> None:
+        newest(self.busy_until, digest(worker), max(until, self.busy_until.get(digest(worker), 0)), 120)
 
 
 class Run(Record):
     """What all agents of a session share, for the work that follows one prompt of the person's."""
 
-    nested = ("meter", "session")
+    nested = ("meter", "session", "wake_ups", "hand_offs")
+    wake_ups: Ruts = fresh(Ruts)
+    hand_offs: Ruts = fresh(Ruts)
+    has_hinted = False
     number = 0
-    prompt_print = ""
     turn_id = ""
     changes = 0  # It grows when any agent edits a file,
     actions = 0  # and this when any agent may have changed anything.
@@ -2608,8 +2306,6 @@ class Run(Record):
         following.number = self.number + 1
         following.meter.counts_from = self.meter.counts_from
         following.session = self.session
-        following.session.wake_ups.idle = 0
-        following.session.subagents.forget_tasks()
         self.__dict__ = vars(following)
 
 
@@ -2619,11 +2315,9 @@ class History(Record):
     nested = ("steps", "shown", "thrash", "ladder", "episode", "halt", "answers")
     run_number = -1
     changes = 0  # The run's counts, as this agent last saw them.
-    actions = 0
-    last_doubted_call = 0  # Another agent acted just before this call.
+    files: dict[str, bool] = fresh(dict)  # Those that it has read or edited.
     calls = 0
     messages = 0
-    has_ended_turn = False  # So any further call, with no prompt before it, is another hook's doing.
     episode: Episode | None = None
     halt: Finding | None = None  # A halt that the host has yet to carry out.
 
@@ -2632,7 +2326,7 @@ class History(Record):
         self.shown = Shown()
         self.thrash = Thrash()
         self.ladder = Ladder()
-        self.answers: dict[str, Decision] = {}  # For the latest message, in case the hook is registered twice.
+        self.answers: dict[str, Decision] = {}  # By event, in case the hook is registered twice.
 
     def before(self, step: Step) -> list[Step]:
         """Return the steps before one of them."""
@@ -2640,15 +2334,12 @@ class History(Record):
 
     def add_mark(self, mark: Mark, now: float) -> None:
         """Note something that happened outside the agent's own calls."""
-        if mark != "change":
-            self.ladder.saw_news = True
         if mark in ("prompt", "notification"):
-            self.has_ended_turn = False
             self.halt = None
         if self.steps and self.steps[-1].mark != mark:
             step = Step()
             step.mark = mark
-            step.time = round(now, 2)
+            step.time = now
             self.steps.append(step)
 
     def start_afresh(self, now: float) -> None:
@@ -2661,7 +2352,7 @@ class History(Record):
 
     def may_be_looping(self) -> bool:
         """Tell whether one of the last few calls has repeated an earlier one."""
-        return any(step.streak for step in self.steps[-4:])
+        return any(step.streak and not step.streak.work for step in self.steps[-4:])
 
     def shrink(self) -> None:
         """Give up what takes most room and matters least. Forgetting can make a guard miss a loop, but never block."""
@@ -2673,6 +2364,7 @@ class History(Record):
         self.shown = Shown()
         self.thrash = Thrash()
         self.answers = {}
+        self.files = {}
         if detailed:
             self.shown.invitations = invitations
         else:
@@ -2833,13 +2525,12 @@ class Policy:
     def climb_ladder(self, finding: Finding, step: Step) -> None:
         """Make a block a halt, in `halt` mode or when the agent has ignored the blocks before it."""
         ladder = self.history.ladder
-        if ladder.saw_news and finding.first_call > ladder.last_call:  # It did heed them, and this is a new loop.
+        if finding.first_call > ladder.last_call:  # It did heed them, and this is a new loop.
             ladder = self.history.ladder = Ladder()
         if step.message != ladder.last_message:
             ladder.messages += 1
         ladder.last_message = step.message
         ladder.last_call = step.number
-        ladder.saw_news = False
         ignored = ladder.messages - 1
         if self.config.mode == "halt":
             finding.action = "halt"
@@ -2919,7 +2610,7 @@ class Engine:
             elif isinstance(event, Notification):
                 self.notified(event)
             elif isinstance(event, TurnEnded):
-                self.turn_ended(event)
+                self.turn_ended()
             elif isinstance(event, Compacted):
                 self.compacted()
             elif isinstance(event, SessionStarted):
@@ -2937,11 +2628,7 @@ class Engine:
         if history.run_number != self.run.number:
             history.run_number = self.run.number
             history.changes = self.run.changes
-            history.actions = self.run.actions
             history.start_afresh(self.world.now)
-        if history.actions != self.run.actions:
-            history.actions = self.run.actions
-            history.last_doubted_call = history.calls + 1
         if history.changes != self.run.changes:
             history.changes = self.run.changes
             self.mark("change")
@@ -2960,7 +2647,7 @@ class Engine:
         if not step.may_have_changed_something():
             return
         self.run.actions += 1
-        self.history.actions = self.run.actions
+        self.session.keep_busy(self.origin.agent, self.world.now)
         if step.effect == "edit" or step.writes_a_file:
             self.tell_others()
 
@@ -2971,17 +2658,21 @@ class Engine:
         patterns = self.config.loop_exclude_commands
         return bool(call.command) and any(listed(text, patterns) for text in (call.command.strip(), *call.parts))
 
-    def is_amid_other_work(self, step: Step) -> bool:
-        """Tell whether something that overloop cannot see into may be changing what a call gives."""
-        if self.history.has_ended_turn or self.session.has_background_work(self.origin.agent, self.world.now):
+    def is_in_doubt(self, call: Call, step: Step, streak: Streak, steps: list[Step]) -> bool:
+        """Tell whether something that overloop cannot see into may have changed what a call gives."""
+        others = [until for worker, until in self.session.busy_until.items() if worker != digest(self.origin.agent)]
+        if step.effect != "noop" and any(until > streak.first_time for until in others):
             return True
-        if step.number == self.history.last_doubted_call and step.effect != "noop":
-            return True
-        if self.host.reports_messages:
+        commands = [other for other in steps if other.role == "shell" and other.is_progress_for(step)]
+        if not self.host.reports_messages and any(other.status == "running" for other in commands):
+            return True  # Such a host may leave a slow command running, and say nothing until it ends.
+        lap = lap_before(steps, step)
+        if streak.tier != SURE or not lap or step.effect == "noop" or not is_due(self.config, streak, step):
             return False
-        # Such a host may leave a slow command running, and say nothing until it ends.
-        others = [other for other in self.history.steps if other.call_print != step.call_print]
-        return any(other.role == "shell" and other.effect == "act" and other.status == "running" for other in others)
+        # A command may write the files that its error names, so those count only from its end.
+        named = [name for other in lap for name in other.named_files]
+        changed = self.world.has_changed
+        return changed(self.history.files, call.cwd, lap[0].time) or changed(named, call.cwd, lap[0].end_time)
 
     def add_step(self, call: Call) -> Step:
         """Add a call to the history."""
@@ -2990,21 +2681,21 @@ class Engine:
         step.id = digest(call.id or f"{self.world.now} {self.history.calls}")
         step.number = self.history.calls
         step.message = self.history.messages
-        step.time = round(self.world.now, 2)
+        step.time = self.world.now
         if self.is_excluded(call):
             step.is_excluded = True
-        if self.is_amid_other_work(step):
-            step.is_amid_other_work = True
+        if step.path:
+            newest(self.history.files, step.path, True, REMEMBERED)
         self.history.steps.append(step)
         return step
 
     def known_step(self, call: Call, awaits: Callable[[Step], bool]) -> Step | None:
-        """Return a call's step. With no id, that is the oldest equal call which still awaits this event."""
-        if call.id:
-            known = digest(call.id)
-            return next((step for step in reversed(self.history.steps) if step.id == known), None)
-        fingerprint = call.fingerprint()
-        return next((step for step in self.history.steps if step.call_print == fingerprint and awaits(step)), None)
+        """Return the oldest step of a call that awaits an event. A provider may give many calls one id, or none."""
+        waiting = [step for step in self.history.steps if awaits(step) and (not call.id or step.id == digest(call.id))]
+        equal = [step for step in waiting if step.call_print == call.fingerprint()]
+        return next(
+            iter(equal or waiting if call.id else equal), None
+        )  # Events may spell one call's input in two ways.
 
     def drop_old_steps(self, message: int) -> None:
         """Keep the history bounded, but keep the message at hand whole."""
@@ -3012,25 +2703,12 @@ class Engine:
         at_hand = len([step for step in self.history.steps if step.message == message])
         del self.history.steps[: -max(HISTORY_STEPS, needed, min(at_hand, LARGEST_MESSAGE))]
 
-    def keep_answer(self, key: str) -> None:
-        """Remember this event's answer, if it had one."""
-        if self.decision.findings or self.decision.for_model:
-            newest(self.history.answers, key, self.decision.answer(), HISTORY_STEPS)
-
-    def answer_again(self, key: str) -> None:
-        """Give an event that has come twice the same answer, and count nothing."""
-        self.decision = self.history.answers.get(key, Decision()).answer()
-        self.decision.is_repeat = True
-
     # Before a call
 
     def call_starting(self, call: Call) -> None:
         """Block a spent budget, a loop or a redundant read."""
         self.notice_unannounced_turn()
-        step = self.known_step(call, lambda step: False) or self.add_step(call)
-        if step.has_started:
-            self.answer_again(f"start {step.id}")
-            return
+        step = self.add_step(call)
         step.has_started = True
         self.spend(step, calls=1)
         if not self.decision.stop():
@@ -3039,7 +2717,6 @@ class Engine:
             self.stop_call(step, stop)
         if step.status != "blocked":
             self.let_start(call, step)
-        self.keep_answer(f"start {step.id}")
         self.drop_old_steps(step.message)
 
     def notice_unannounced_turn(self) -> None:
@@ -3063,14 +2740,17 @@ class Engine:
         steps = self.history.before(step)
         shown = self.history.shown
         view = self.look(call, step, steps) if call.role == "file-read" else None
-        loop = guard_repetition(self.config, self.host, steps, step)
+        if streak := standing_streak(steps, step) or streak_before(self.config, self.host, steps, step):
+            step.streak = streak
+            step.is_in_doubt = self.is_in_doubt(call, step, streak, steps)
+        loop = guard_streak(self.config, self.host, steps, step)
         if invitation := shown.take_invitation(step):
             self.let_through(step, invitation)
         elif loop and not step.is_excluded:
             self.policy.decide(loop, step)
         elif call.task and not step.is_excluded:
-            self.policy.decide(guard_halted_task(self.session.subagents, call, step), step)
-        elif not self.host.can_dedupe or not dedupes(self.config, call) or step.streak > 1:  # That is a loop's count.
+            self.policy.decide(guard_halted_task(self.run.hand_offs.count(f"halted {digest(call.task)}"), step), step)
+        elif not self.host.can_dedupe or not dedupes(self.config, call) or (streak and streak.attempts > 1):
             return
         elif view and not self.host.answers_rereads and not self.session.host_dedupes:
             self.policy.decide(guard_read(call, step, view, shown, self.world), step)
@@ -3096,10 +2776,11 @@ class Engine:
     def let_start(self, call: Call, step: Step) -> None:
         """Note what a call sets going."""
         self.tell_others_of(step)
-        if call.task:
-            self.policy.tell_person(self.session.subagents.hand_off(call, self.task_name(call)))
+        if call.task and self.run.hand_offs.deepen(call.task) == HAND_OFFS:
+            fact = f'one task has been handed to {HAND_OFFS} subagents: "{self.task_name(call)}"'
+            self.policy.tell_person(f"overloop: {fact}. Interrupt if that is not meant.")
         if call.scheduled_prompt:
-            self.session.wake_ups.schedule(call.scheduled_prompt)
+            newest(self.session.scheduled, digest(call.scheduled_prompt.strip()), True, 50)
 
     def task_name(self, call: Call) -> str:
         """Name the task that a call hands to a subagent."""
@@ -3108,6 +2789,8 @@ class Engine:
     def stop_call(self, step: Step, stop: Finding) -> None:
         """Note that a call was blocked, or put to the person."""
         step.stopped_by = stop.guard
+        if step.streak and stop.guard == "loop":
+            step.streak.was_blocked = True
         if stop.action == "ask":
             return
         step.status = "blocked"
@@ -3123,11 +2806,12 @@ class Engine:
         """Keep the reason for a halt, which a host may tell neither a subagent's parent nor a script."""
         self.run.halt_reason = f"overloop: {LEADS['halt']}{halt.title()}"
         if self.origin.agent:
-            subagent = self.session.subagents.get(self.origin.agent)
+            subagent = self.session.subagent(self.origin.agent)
             subagent.halt_summary = halt.summary
             subagent.halt_title = halt.title()
             subagent.is_halt_told = False
-            self.session.tasks.pop(self.origin.agent, None)
+            self.run.hand_offs.deepen(f"halted {subagent.task_print}")
+            self.session.busy_until.pop(digest(self.origin.agent), None)
             self.run.halt_reason = f"overloop: {subagent.name()} was stopped before it finished. {halt.title()}"
 
     def repeat_halt(self) -> None:
@@ -3140,16 +2824,22 @@ class Engine:
 
     def call_finished(self, call: Call, result: Result) -> None:
         """Record a result, and replace an output that the agent already has or that is too large."""
-        known = self.known_step(call, lambda step: step.status == "running" and not step.has_finished)
+        known = self.known_step(
+            call, lambda step: step.status == "running" and not step.has_finished and not step.was_delivered
+        )
         step = known or self.add_step(call)
         if result.saved_path:
             survey_of(result, self.world)
-        if not step.has_finished and (halt := self.follow_up(call, result)):
+        if halt := self.follow_up(call, result):
             result = Result("failed", halt)
         if not result.is_shown_later:
             self.settle(call, step, result)
         if result.can_be_replaced and self.host.can_replace and not self.policy.is_off:
             self.replace_output(call, step, result)
+        if result.cut_hint and self.config.truncate_enabled and not self.run.has_hinted and not self.policy.is_off:
+            self.run.has_hinted = True
+            self.decision.for_model.append(result.cut_hint)
+            self.decision.count("trim", {"chars_saved": -len(result.cut_hint), "notice_chars": len(result.cut_hint)})
         step.has_finished = True
         self.drop_old_steps(step.message)
 
@@ -3157,7 +2847,7 @@ class Engine:
         """Record a call's result from the first event that has it, which is before any replacement."""
         if step.status != "running":
             return
-        record_result(step, result, self.world)
+        record_result(step, call, result, self.world)
         if step.never_ran():
             if step.stopped_by:
                 step.status = "blocked"
@@ -3167,7 +2857,7 @@ class Engine:
         if result.can_be_replaced:
             step.shown_chars = result.shown_chars
         self.weigh_news(call, step, result)
-        if proves_block_wrong(self.history.before(step), step):
+        if step.overrules and step.streak and step.streak.was_blocked and step.result_print != step.streak.result_print:
             self.decision.count("loop", {"overruled": 1})
         if step.stopped_by or step.role == "question":  # A call that was put to the person, and ran, was approved.
             step.stopped_by = None
@@ -3178,16 +2868,17 @@ class Engine:
 
     def follow_up(self, call: Call, result: Result) -> str:
         """Note the tasks that a call has started or ended. If its subagent was halted, return why."""
-        self.session.tasks.pop(call.stopped_task, None)
         if result.background_id or (call.leaves_a_process and result.status == "ok"):
-            newest(self.session.tasks, result.background_id[:80] or "shell", self.world.now, 120)
+            self.session.keep_busy(result.background_id or "shell", self.world.now + TASK_LIFE)
         if result.was_deduped:
             self.session.host_dedupes = True
         if not result.subagent_id:
             return ""
-        subagent = self.session.subagents.get(result.subagent_id)
+        subagent = self.session.subagent(result.subagent_id)
         subagent.task_print = digest(call.task)
         subagent.task_name = self.task_name(call)
+        if subagent.halt_summary:  # Only now is it known which task was halted.
+            self.run.hand_offs.deepen(f"halted {subagent.task_print}")
         return subagent.halt_summary
 
     def weigh_news(self, call: Call, step: Step, result: Result) -> None:
@@ -3197,15 +2888,14 @@ class Engine:
         step.is_fresh = step.result_print not in known
         if step.is_fresh and known and step.effect == "read" and step.role != "file-read":  # Its stamp tells.
             step.found_change = True
-        has_new_line = step.effect != "edit" and self.history.shown.lines.add(result.text) and step.effect != "noop"
+        lately = calls_since(self.history.steps[-7:], lambda other: bool(other.mark))
+        is_polled = step.is_fresh and step.role == "shell" and len(attempts_at(step, lately)) > 3
+        text = plain_words(result.text[:FAILURE_CHARS]) if is_polled else result.text  # Then a spinner is no news.
+        has_new_line = step.effect != "edit" and self.history.shown.lines.add(text) and step.effect != "noop"
         if showed_nothing_new(step, has_new_line, is_first_attempt=not earlier):
             step.showed_nothing_new = True
-        if step.is_fresh:
-            self.history.ladder.saw_news = True
-        wake_ups = self.session.wake_ups
-        wake_ups.made_calls = True
         if step.is_fresh and not step.showed_nothing_new and not call.scheduled_prompt:  # The next alarm is no news.
-            wake_ups.found_news = True
+            self.run.wake_ups.counts = {}
 
     def replace_output(self, call: Call, step: Step, result: Result) -> None:
         """Apply the output rules. Nothing is cut until the whole output is on disk."""
@@ -3217,8 +2907,6 @@ class Engine:
         if replacement.spill_path:
             self.world.save_spill(replacement.spill_path, call, result)
         self.decision.replacement = replacement
-        if step.has_finished:
-            return  # The event has come twice.
         step.was_noted = replacement.guard == "dedup"
         finding = Finding(replacement.guard, replacement.rule, "replace", step.describe())
         finding.subject = step.subject()
@@ -3234,12 +2922,9 @@ class Engine:
         if not calls:
             return
         self.notice_unannounced_turn()
-        steps = [self.delivered_step(call, result) for call, result in calls]
-        if steps[0].was_delivered:
-            if self.host.reports_messages:  # Any other host sends more events with it, which need their own answer.
-                self.answer_again(f"message {steps[0].id}")
-            return
-        for step, (call, result) in zip(steps, calls):
+        steps = []
+        for call, result in calls:
+            steps.append(step := self.delivered_step(call, result))
             step.was_delivered = True
             if result.needed_an_event and step.has_started and not step.has_finished:
                 result.status = "refused"
@@ -3255,13 +2940,13 @@ class Engine:
         elif self.history.halt and any(step.id == self.history.halt.step_id for step in steps):
             self.repeat_halt()
         self.pass_on_notes([result for _, result in calls])
-        self.history.answers = {}
-        self.keep_answer(f"message {steps[0].id}")
         self.drop_old_steps(steps[-1].message)
 
     def delivered_step(self, call: Call, result: Result) -> Step:
         """Return the step of a call in a delivered message."""
-        if step := self.known_step(call, lambda step: not step.was_delivered and step.status != "blocked"):
+        if step := self.known_step(
+            call, lambda step: not step.was_delivered and (self.host.reports_messages or step.status != "blocked")
+        ):
             return step
         if result.status == "rejected":  # Any other call has been counted at its start, and since forgotten.
             self.run.meter.calls += 1
@@ -3301,7 +2986,7 @@ class Engine:
             return guard_rejections(steps) or self.review_looser(steps)
         if step.never_ran() or step.is_excluded:
             return None
-        exact = guard_repetition(self.config, self.host, before, step) if step.streak and not step.was_invited else None
+        exact = None if step.was_invited else review_streak(self.config, before, step)
         return exact or guard_same_error(steps) or self.review_looser(steps)
 
     def review_looser(self, steps: list[Step]) -> Finding | None:
@@ -3313,7 +2998,7 @@ class Engine:
     def pass_on_notes(self, results: Sequence[Result] = ()) -> None:
         """Tell the main agent, or the agent whose results name the subagent, why a subagent was stopped."""
         me = self.origin.agent
-        for agent, subagent in self.session.subagents.by_id.items():
+        for agent, subagent in self.session.subagents.items():
             if not subagent.halt_summary or subagent.is_halt_told or agent == me:
                 continue
             if me and not any(agent in result.text for result in results):
@@ -3335,39 +3020,28 @@ class Engine:
 
     # Between calls
 
-    def has_come_before(self, text: str) -> bool:
-        """Tell whether a prompt is the last one again, as it is when the hook is registered twice."""
-        prompt_print = digest(f"{self.origin.turn_id} {self.history.calls} {text}")
-        is_same = prompt_print == self.run.prompt_print
-        self.run.prompt_print = prompt_print
-        return is_same
-
     def prompted(self, prompt: Prompt) -> None:
         """Start a run, if this is the person speaking."""
-        if prompt.may_be_scheduled and self.session.wake_ups.was_scheduled(prompt.text):
+        if prompt.may_be_scheduled and digest(prompt.text.strip()) in self.session.scheduled:
             self.notified(Notification(prompt.text))
             return
-        if self.has_come_before(prompt.text):
-            return
         self.pass_on_notes()
-        prompt_print = self.run.prompt_print
         self.start_run()
-        self.run.prompt_print = prompt_print
         self.decision.count("run", {"runs": 1})
 
     def notified(self, notification: Notification) -> None:
         """Note progress that does not start a run."""
-        self.session.tasks.pop(notification.ended_task, None)
         self.mark("notification")
         self.run.actions += 1
-        self.history.actions = self.run.actions
         if notification.ended_task:
+            self.session.busy_until.pop(digest(notification.ended_task), None)
             self.tell_others()
         if self.origin.turn_id != self.run.turn_id:  # A new turn, so there may have been a rewind, which fires nothing.
             self.run.turn_id = self.origin.turn_id
             self.history.shown = Shown(self.history.shown.lines)
-        if not self.has_come_before(notification.text):
-            self.policy.tell_person(self.session.wake_ups.wake(notification.text))
+        if self.run.wake_ups.deepen(notification.text) == IDLE_WAKE_UPS + 1:
+            fact = f"the agent was woken {IDLE_WAKE_UPS} times in a row, and found nothing new"
+            self.policy.tell_person(f"overloop: {fact}. Tell it to stop.")
         self.pass_on_notes()
 
     def start_run(self) -> None:
@@ -3379,15 +3053,14 @@ class Engine:
         if self.config.budget_tokens:
             self.world.count_tokens(self.run.meter)
 
-    def turn_ended(self, event: TurnEnded) -> None:
+    def turn_ended(self) -> None:
         """Tell the person what overloop did in the turn, and when the context has grown dear."""
-        self.history.has_ended_turn = True
+        self.session.keep_busy(
+            "another hook", self.world.now
+        )  # If the agent goes on with no prompt, that sent it back.
         self.history.halt = None
         if self.origin.agent:
             return
-        if event.running_tasks is not None:
-            unlisted = {task: seen for task, seen in self.session.tasks.items() if task == "shell"}
-            self.session.tasks = {**unlisted, **dict.fromkeys(event.running_tasks[:120], self.world.now)}
         self.show_untold()
         if self.config.summary:
             self.policy.tell_person(turn_line(self.run.turn_counts, self.run.other_warnings, self.host))
@@ -3400,13 +3073,13 @@ class Engine:
         """Forget what has left the context."""
         self.mark("compact")
         self.history.shown = Shown()
-        self.history.thrash.compacted()
+        self.history.thrash = Thrash(before=self.history.thrash.now or self.history.thrash.before)
 
     def session_started(self, event: SessionStarted) -> None:
         """Begin afresh."""
         if event.copies_history:
             self.run.meter.counts_from = self.world.timestamp()
-        self.session.tasks = {}
+        self.session.busy_until = {}
         self.start_run()
 
     def session_ended(self) -> None:
@@ -3527,8 +3200,6 @@ def call_of(name: str, tool_input: Json, cwd: str) -> Call:
         call.task_name = field(tool_input, "description")
     elif name in ("CronCreate", "ScheduleWakeup"):
         call.scheduled_prompt = field(arguments, "prompt")
-    elif name in ("TaskStop", "KillShell"):
-        call.stopped_task = field(arguments, "task_id") or field(arguments, "shell_id")
     call.waits = call.waits or waits(call)
     return call
 
@@ -3537,6 +3208,11 @@ def call_of(name: str, tool_input: Json, cwd: str) -> Call:
 
 REJECTION = "<tool_use_error>"  # How it begins the result of a call that it found invalid.
 EXIT_CODE = "Exit code "
+CUT_MARK = " characters truncated] ..."
+CUT_HINT = (  # No hook can replace or save a failed command's output.
+    "overloop: part of this output was cut, and is saved nowhere. If you need it, run the command again with "
+    '`2>&1; echo "exit $?"` after it. You will then get all of it, or its telling lines and a file that has the rest.'
+)
 # How it begins the result of a call that never ran. The many other refusals are known by their lack of a result event.
 BY_THE_PERSON = ("The user doesn't want to", "[Request interrupted by user")
 CANCELLATIONS = (REJECTION + "Sibling tool call", REJECTION + "Cancelled")
@@ -3645,7 +3321,13 @@ def result_of_success(name: str, response: Any, limit: int = 0) -> Result:
 def result_of_failure(text: str) -> Result:
     """Read the text of a call that failed."""
     text = without_counter(text)
+    start, cut, end = text.partition(CUT_MARK)
+    if cut:  # The cut falls in mid-line, and moves with every digit before it.
+        start, _, count = start.rpartition("\n\n... [")
+        text = "\n".join([start.rpartition("\n")[0], f"[… {count} …]", end.lstrip("\n").partition("\n")[2]])
     result = Result("failed", text)
+    result.shown_chars = len(start) + len(end)
+    result.cut_hint = CUT_HINT if cut and text.startswith(EXIT_CODE) else ""
     result.is_silent = text.startswith(EXIT_CODE) and "\n" not in text.strip()
     return result
 
@@ -3837,14 +3519,6 @@ def read_prompt(payload: Json) -> list[Event]:
     return [prompt]
 
 
-def read_stop(payload: Json) -> TurnEnded:
-    """Read the end of a turn, or of a subagent's work."""
-    event = TurnEnded()
-    if isinstance(tasks := payload.get("background_tasks"), list):
-        event.running_tasks = [field(task, "id")[:80] for task in tasks if field(task, "status") == "running"]
-    return event
-
-
 class ClaudeCode(Host):
     """The adapter for Claude Code."""
 
@@ -3904,7 +3578,7 @@ class ClaudeCode(Host):
         if name == "UserPromptExpansion" and field(payload, "command_name") in COMMAND_NAMES:
             return [Instruction(field(payload, "command_args").split())]
         if name == "Stop" or (name == "SubagentStop" and field(payload, "agent_type")):  # A compaction has no type.
-            return [read_stop(payload)]
+            return [TurnEnded()]
         if name == "SessionStart":
             source = field(payload, "source")
             return [Compacted() if source == "compact" else SessionStarted(copies_history=source == "fork")]
@@ -4011,7 +3685,9 @@ class ClaudeCode(Host):
         message = field(row, "message", dict)
         tokens = field(message, "usage", dict)
         context = sum(field(tokens, key, int) for key in USAGE_KEYS)
-        usage = Usage(field(message, "id") or field(row, "uuid"), context, field(tokens, "output_tokens", int))
+        # A gateway may give every answer one id. Newer versions have an id of their own, and contexts differ anyway.
+        request = field(row, "requestRef") or f"{field(message, 'id') or field(row, 'uuid')} {context}"
+        usage = Usage(request, context, field(tokens, "output_tokens", int))
         usage.timestamp = field(row, "timestamp")
         usage.model = field(message, "model")
         usage.is_fast = field(tokens, "speed") == "fast"
@@ -4798,6 +4474,10 @@ class Machine(World):
             view.chars = len(text) + sum(len(str(number)) + 1 for number in range(first, last + 1))
         return view
 
+    def has_changed(self, paths: Iterable[str], folder: str, since: float) -> bool:
+        files = filter(os.path.isfile, (os.path.join(folder, path) for path in paths))
+        return any(since < max(os.path.getmtime(file), os.path.getctime(file)) <= time.time() for file in files)
+
     def likeness(self, first: str, second: str) -> float:
         return hashed_likeness(first, second)
 
@@ -4871,7 +4551,7 @@ STATE_BYTES = 240 << 10
 SMALL_HISTORY = 1900
 SMALL_LOOPING_HISTORY = 8000
 ENTRY_BYTES = 35  # What a history's key and floor add to it.
-STATE_VERSION = 4  # Raise it when a field of a Record is renamed or changes its meaning.
+STATE_VERSION = 5  # Raise it when a field of a Record is renamed or changes its meaning.
 MARSHAL_VERSION = 4  # The newest that every supported Python reads, so hooks on different Pythons share their state.
 RECORDS = {kind.__name__: kind for kind in Record.__subclasses__()}
 
@@ -4955,7 +4635,7 @@ class State:
             self.owner, run, self.others = marshal.loads(body)
             self.run = restored(run)
         elif meter := read_sealed(self.path("meter"), 0):
-            self.run.meter, self.run.session.wake_ups = unpack(meter)
+            self.run.meter, self.run.session = unpack(meter)
         if self.key in self.others:
             self.history = unpack(self.others.pop(self.key)[1])
 
@@ -5007,7 +4687,9 @@ class State:
         histories = self.packed_histories(STATE_BYTES - len(marshal.dumps(run, MARSHAL_VERSION)))
         body = marshal.dumps((self.owner, run, histories), MARSHAL_VERSION)
         if has_budget:
-            write_file(self.path("meter"), [sealed(pack([self.run.meter, self.run.session.wake_ups]), 0)])
+            write_file(
+                self.path("meter"), [sealed(pack([self.run.meter, Session(scheduled=self.run.session.scheduled)]), 0)]
+            )
         # In place: a rename over a file makes ext4 flush it, and Windows cannot delete one that a reader has open.
         with open_private(self.path("state"), "r+b") as file:
             file.write(sealed(body, self.faults))
@@ -5265,7 +4947,11 @@ def case_step(step: Step, at: float, is_parallel: bool) -> Json:
         "error": step.status in ("failed", "rejected"),
         "refused": step.status == "refused",
         "image": step.has_image,
-        "background": step.is_amid_other_work,
+        "background": step.is_in_doubt,
+        "failure": f"{step.error_print} {step.result_print}"
+        if step.status == "failed" and step.size > EXCERPT_CHARS
+        else "",
+        "took": round(max(step.end_time - step.time, 0)),
         "blocked": step.stopped_by,
     }
     return {**case, **{key: value for key, value in facts.items() if value}}
@@ -5307,7 +4993,7 @@ def case_of(engine: Engine, incident: Incident) -> bytes:
     steps = case_steps(history.steps, finding)
     calls = len([step for step in steps if "tool" in step])
     evidence = history.calls - finding.first_call + 1 if finding.first_call and not finding.files else calls
-    step = next((step for step in history.steps if step.id == finding.step_id and finding.subject), Step())
+    step = next((step for step in history.steps[::-1] if step.id == finding.step_id and finding.subject), Step())
     case = {
         "version": FORMAT,
         "id": incident.name,
@@ -5544,6 +5230,40 @@ def in_session(
     return decision
 
 
+def judge_once(engine: Engine, events: list[Event]) -> Decision:
+    """Judge some events, or give the answer again if they are the twin of the last ones.
+
+    A hook that is registered twice gets each event twice. But a provider may give every call one id. So a twin must be
+    about the same call too, and nothing later must have been heard of that call or of its message.
+    """
+    event = events[-1]
+    kind = type(event).__name__
+    if isinstance(event, (CallStarting, CallFinished)):
+        calls, subject = [event.call], f"{event.call.id} {event.call.fingerprint()}"
+    else:
+        calls, subject = [call for call, _ in event.calls] if isinstance(event, MessageDelivered) else [], ""
+    name = dumps([kind, engine.origin.turn_id, getattr(event, "text", ""), [(c.id, c.fingerprint()) for c in calls]])
+    if not all(call.id for call in calls) or not (calls or hasattr(event, "text")):
+        engine.history.answers.pop(digest(""), None)
+        return engine.judge(events)
+    known = engine.history.answers.get(digest(subject))
+    # No other event comes between two messages whose calls were all rejected.
+    may_be_new = isinstance(event, MessageDelivered) and all(result.status == "rejected" for _, result in event.calls)
+    if known and known.event == digest(name) and (engine.session.hears_twice or not may_be_new):
+        engine.session.hears_twice = True
+        return known
+    decision = engine.judge(events)
+    answers = engine.history.answers if subject else {}
+    answers.pop(digest(""), None)
+    again = Decision()
+    again.event = digest(name)
+    again.is_repeat = True
+    again.findings, again.for_model, again.replacement = decision.findings, decision.for_model, decision.replacement
+    newest(answers, digest(subject), again, HISTORY_STEPS)
+    engine.history.answers = answers
+    return decision
+
+
 def answer_instruction(instruction: Instruction, config: Config, origin: Origin) -> Decision:
     """Answer one of the person's own commands. What goes wrong is told to them, and not sent on to the model."""
     decision = Decision()
@@ -5578,7 +5298,7 @@ def handle(payload: Json, host: Host, load: Callable[[Origin, int], State] = Sta
         can_be_shown = not origin.agent and not isinstance(events[0], SessionEnded)
         if can_be_shown and problems and problems[0].endswith(UNREADABLE_CONFIG):
             engine.policy.tell_person_once(f"overloop: {one_line(problems[0], 400)}.")
-        return engine.judge(events)
+        return judge_once(engine, events)
 
     decision = in_session(world, judge, is_starting, load)
     if is_starting or isinstance(events[0], Prompt):

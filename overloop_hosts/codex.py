@@ -195,7 +195,7 @@ class Codex(ScriptHost):
             return None
         record = field(row, "payload", dict)
         tokens = field(record, "usage", dict)
-        request_id = field(record, "response_id") or field(row, "timestamp")
+        request_id = f"{field(record, 'response_id')} {field(row, 'timestamp')}"  # A gateway may reuse the id.
         usage = overloop.Usage(request_id, field(tokens, "input_tokens", int), field(tokens, "output_tokens", int))
         usage.timestamp = field(row, "timestamp")
         usage.model = field(record, "model")

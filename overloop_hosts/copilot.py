@@ -128,8 +128,6 @@ def result_in(payload: Json, call: Call) -> Result:
         result.shown_chars = len(text)
         if not shell.has_ended():
             result.background_id = tools.shell_in(shell.status)
-    if call.tool in tools.STOPS_A_SHELL or (call.role == "poll" and ShellText(text).has_ended()):
-        call.stopped_task = tools.shell_named(field(call.input, "shellId"))
     if call.role == "file-read":
         result.has_image = call.path.lower().endswith(IMAGE_ENDINGS)
         result.lines_delivered = 0 if result.has_image else tools.lines_shown(text)

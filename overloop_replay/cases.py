@@ -42,7 +42,7 @@ CHOICES = {
 }
 FLAGS = ("error", "parallel", "allow", "image", "refused", "background")
 CALL_KEYS = ("tool", "input", "result", "cwd", "agent", "file", "lines", "size", "context", "blocked", *FLAGS)
-STEP_KEYS = (*CALL_KEYS, "time", "wait", "event", "repeat", "steps", "note")
+STEP_KEYS = (*CALL_KEYS, "failure", "time", "wait", "took", "event", "repeat", "steps", "note")
 LARGEST_SIZE = 200000
 
 
@@ -84,7 +84,7 @@ def checked_step(step: Json) -> Json:
         raise OverloopError("a step's 'lines' must be its first and last line, such as [1, 60]")
     if type(step.get("time")) in (int, float):  # 0.1.0 stored a negative time for parallel calls and clock jumps.
         step = {**step, "time": max(step["time"], 0)}
-    numbers: Json = {key: number_in(step, key) for key in ("time", "wait", "size", "context") if key in step}
+    numbers: Json = {key: number_in(step, key) for key in ("time", "wait", "took", "size", "context") if key in step}
     return {**step, **{key: flag_in(step, key) for key in FLAGS}, **numbers}
 
 
@@ -149,6 +149,8 @@ def recorded_call(step: Json, index: int, now: float) -> Recorded:
     call.stamp = field(step, "file")
     call.lines = tuple(step["lines"]) if "lines" in step else None
     call.context_tokens = int(step.get("context", 0))
+    call.failure_name = field(step, "failure")
+    call.seconds = step.get("took", 0)
     call.was_refused = step["refused"]
     call.is_amid_other_work = step["background"]
     if isinstance(call.result, str) and step.get("size", 0) > len(call.result):
@@ -178,6 +180,7 @@ def replay_case(case: Json, config: Config) -> list[Json]:
             replay.happen(step["event"], agent)
         else:
             message.append(recorded_call(step, index, now))
+            now += step.get("took", 0)
     if about_budget:
         calls = len([step for step in case["steps"] if "event" not in step])
         replay.run.meter.calls = max(replay.run.meter.calls, case["spent"]["calls"] + calls - len(message))

@@ -48,9 +48,10 @@ def timeline_rows(steps: list[Json]) -> list[list[str]]:
             continue
         world = overloop.World()
         played = overloop.step_of(overloop.call_of(step["tool"], step.get("input", {}), ""), world)
-        overloop.record_result(played, overloop.result_as_delivered(step["tool"], step.get("result", "")), world)
         rows.append([when, outcome_of(step), played.subject()])
-        said = one_line(overloop.key_line_of(played), 120)
+        text = overloop.result_as_delivered(step["tool"], step.get("result", "")).text
+        is_turned_down = outcome_of(step) in ("refused", "rejected")
+        said = one_line(text.strip().partition("\n")[0] if is_turned_down else overloop.Failure(text).cause(), 120)
         if said and said != last_said:
             rows.append(["", "", f"  -> {said}"])
             last_said = said

@@ -56,11 +56,17 @@ class Recorded:
     version: str = ""  # Of Claude Code.
     lines: tuple[int, int] | None = None  # A case file may also say which lines a Read gave,
     was_refused: bool = False  # that a call was refused,
-    is_amid_other_work: bool = False  # and that a background task was running.
+    is_amid_other_work: bool = False  # that a background task was running,
+    failure_name: str = ""  # and which failure a shortened text stands for.
+    seconds: float = 0.0  # From its start to its result.
+    known_text: tuple[Any, str] = (None, "")
 
     @property
     def text(self) -> str:
-        return overloop.text_of(self.result or "")
+        """Return the result as text. That is dear for an image, so it is kept."""
+        if self.known_text[0] is not self.result:
+            self.known_text = self.result, overloop.text_of(self.result or "")
+        return self.known_text[1]
 
 
 @dataclass
@@ -147,6 +153,9 @@ class RecordedWorld(overloop.Machine):
         file.contents.update(contents)
         newest(self.files, call.path, file, KEPT)
         return file
+
+    def has_changed(self, paths: Iterable[str], folder: str, since: float) -> bool:
+        return False
 
     def likeness(self, first: str, second: str) -> float:
         return self.compare(first, second)
@@ -288,7 +297,6 @@ class Replay:
 
     def prompt(self, text: str) -> None:
         """Replay a prompt, whoever sent it."""
-        self.run.prompt_print = ""  # A record holds no prompt twice, so an equal one is a new one.
         for event in self.host.read({"hook_event_name": "UserPromptSubmit", "prompt": text}):
             self.send(event)
 
@@ -329,9 +337,9 @@ class Replay:
         self.world.context_tokens = recorded.context_tokens
         self.host.answers_rereads = dedupes_itself(recorded.version)
         if recorded.is_amid_other_work:
-            self.run.session.tasks["recorded"] = self.world.now
+            self.run.session.keep_busy("recorded", float("inf"))
         else:
-            self.run.session.tasks.pop("recorded", None)
+            self.run.session.busy_until.pop(digest("recorded"), None)
 
     def play(self, call: Call, recorded: Recorded, agent: str) -> Any:
         """Replay one call up to its result. Return what the model would have seen."""
@@ -343,9 +351,13 @@ class Replay:
         if recorded.result is None or is_refusal(recorded):
             return recorded.result
         text = recorded.text
+        self.world.now += recorded.seconds
         if recorded.failed:
-            error = text if len(text) <= FAILURE_CHARS else f"{text[:5000]}\n…\n{text[-5000:]}"
-            self.send(overloop.CallFinished(call, overloop.result_of_failure(error)), agent)
+            cut = f"\n\n... [{len(text) - 10000}{overloop.CUT_MARK}\n\n"
+            error = text if len(text) <= FAILURE_CHARS else text[:5000] + cut + text[-5000:]
+            failure = overloop.result_of_failure(error)
+            failure.failure_name = recorded.failure_name
+            self.send(overloop.CallFinished(call, failure), agent)
             return error
         if call.role == "edit":
             self.world.files.pop(call.path, None)

@@ -58,15 +58,6 @@ def test_a_count_of_no_errors_leaves_an_acknowledgement_patient(agent):
     assert [agent.bash("./import-next", "Done: 0 errors").action for _ in range(8)] == [""] * 8
 
 
-@pytest.mark.parametrize(("work", "action"), [("Edit", ""), ("mcp__notes__add", "warn")])
-def test_only_an_edit_or_a_command_separates_near_equal_calls(agent, work, action):
-    query = "how do I set the retry limit and timeout of this payment client library "
-    for number in range(5):
-        agent.call("WebSearch", {"query": f"{query}{number}"}, "No results")
-    agent.call(work, {"file_path": "notes.md"}, "Saved.")
-    assert agent.call("WebSearch", {"query": f"{query}5"}, "No results").action == action
-
-
 @pytest.mark.parametrize(("later_lines", "action"), [(3999, "warn"), (4000, "")])
 def test_the_last_4000_lines_are_no_news(agent, later_lines, action):
     configure(similarity="off")

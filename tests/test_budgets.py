@@ -46,8 +46,8 @@ def transcript(agent, project):
 
     def append(message, tokens, name="session.jsonl", end="\n", **more):
         usage = {
-            "input_tokens": tokens - 6,
-            "output_tokens": 1,
+            "input_tokens": 1,
+            "output_tokens": tokens - 6,
             "cache_read_input_tokens": 2,
             "cache_creation_input_tokens": 3,
         }

@@ -66,7 +66,7 @@ def test_a_change_lifts_the_block():
 def test_overlapping_calls_each_get_their_own_result():
     assert [send("run", "./next-page") for _ in range(3)] == [""] * 3
     assert [send("run", "./next-page", said="no such page", broke=True) for _ in range(3)] == [""] * 3
-    assert send("run", "./next-page") == "deny"
+    assert [use("run", "./next-page", "no such page", True) for _ in range(2)][-1] == "deny"
 
 
 def test_the_rules_that_warn_are_called():

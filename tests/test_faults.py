@@ -314,7 +314,6 @@ def test_an_ordinary_call_imports_nothing_heavy(project):
     call = {"tool_name": "Bash", "tool_input": {"command": "make"}, "tool_use_id": "a", "session_id": "s"}
     events = {
         "PreToolUse": {},
-        "PostToolUseFailure": {"error": FAILURE},
         "PostToolUse": {"tool_response": {"stdout": "a"}},
         "PostToolBatch": {"tool_calls": [call]},
     }

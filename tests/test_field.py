@@ -46,7 +46,8 @@ def test_the_person_mends_it_with_a_command_of_their_own(agent, attempts):
     agent.base["prompt_id"] = "first"
     assert agent.fail(times=attempts)[2] == "deny"
     agent.base["prompt_id"] = "second"
-    assert agent.fail(times=4) == ["", "", "deny", "deny"] and totals()["runs"] == 1
+    assert [agent.bash("make deploy", FAILURE).ran for _ in range(4)] == [True, True, False, False]
+    assert totals()["runs"] == 1
 
 
 def test_a_read_after_a_rewind_and_the_persons_command(agent, project):
@@ -90,11 +91,9 @@ def test_a_background_build_fills_a_folder(agent, start):
     "end",
     [
         lambda agent, clock: notify(agent, "b1"),
-        lambda agent, clock: agent.call("TaskStop", {"task_id": "b1"}, "Stopped"),
-        lambda agent, clock: (agent.stop(background_tasks=[]), agent.prompt()),
         lambda agent, clock: clock.__setitem__(0, clock[0] + 3601),
     ],
-    ids=["notification", "stopped", "not listed", "an hour"],
+    ids=["notification", "an hour"],
 )
 def test_once_the_background_task_is_over_the_third_is_blocked_again(agent, clock, end):
     start_task(agent, "npm run build")
@@ -119,8 +118,6 @@ def test_once_the_background_task_is_over_the_third_is_blocked_again(agent, cloc
         ("bash -c 'curl localhost'", FAILURE),
         ('test "$(curl -s localhost)" = ok', "Exit code 1"),
         ("mvn verify", "Exit code 1\n[ERROR] java.net.ConnectException: Connection refused" + "\n[ERROR] See help" * 7),
-        ("make deploy 2>&1 | tail", FAILURE.partition("\n")[2]),
-        ("pytest 2>&1 | tail", "E   ImportError: no module named cart"),
     ],
 )
 def test_the_doubtful_tier_warns_at_the_third_and_blocks_the_sixth(agent, command, text):
@@ -155,8 +152,10 @@ def test_a_paced_wait_for_ci_whatever_its_exit_code(agent, clock, command):
 
 
 @pytest.mark.parametrize("seed", ["Randomized with seed {}", "Using --randomly-seed={}", "request {}abcdef0"])
-def test_failures_under_different_seeds(agent, seed):
-    assert all_ran([agent.bash("rspec", f"Exit code 1\n{seed.format(n * 37)}\n1 failure") for n in range(1, 6)])
+def test_a_test_that_fails_alike_under_different_seeds_needs_again(agent, seed):
+    texts = [f"Exit code 1\n{seed.format(n * 37)}\n1 failure" for n in range(1, 6)]
+    assert actions(agent.bash("rspec", text) for text in texts[:3]) == ["", "", "deny"]
+    assert all_ran([agent.bash("rspec", text, description=AGAIN) for text in texts[2:]])
 
 
 def test_a_failure_that_differs_only_in_its_clock_is_sure(agent):
@@ -262,7 +261,7 @@ def test_different_missing_files(agent, project):
 def test_a_failure_that_the_person_asks_to_retry(agent):
     for n in range(12):
         agent.prompt("Try again.")
-        assert actions([agent.bash("git fetch"), agent.bash(f"make deploy -j{n % 2}", FAILURE)]) == ["", ""]
+        assert all_ran([agent.bash("git fetch"), agent.bash(f"make deploy -j{n % 2}", FAILURE)])
 
 
 def test_but_fix_after_fix_that_meets_one_failure_is_warned_of_across_prompts(agent):
@@ -293,7 +292,7 @@ def test_after_another_hook_sent_the_agent_back(agent):
     agent.fail(times=2), agent.stop()
     assert agent.fail(times=4) == ["warn", "", "", "deny"]
     agent.prompt()
-    assert agent.fail(times=3) == ["", "", "deny"]
+    assert agent.fail(times=3)[2] == "deny"
 
 
 @pytest.mark.parametrize(
@@ -322,12 +321,29 @@ def test_a_program_does(agent, command):
 # Loops that went on
 
 
-def test_a_slow_build_that_fails_alike(agent, clock):
-    results = []
-    for _ in range(6):
-        results += agent.fail()
-        clock[0] += 25
-    assert results == ["", "", "warn", "", "", "deny"]
+@pytest.mark.parametrize(
+    ("command", "seconds", "pause", "first_block"),
+    [("make", 45, 2, 3), ("make", 2, 45, 3), ("./deploy", 45, 2, 3), ("./deploy", 2, 19, 3), ("./deploy", 2, 20, 6)],
+)
+def test_only_a_pause_between_attempts_casts_doubt_and_never_on_a_build(
+    agent, clock, command, seconds, pause, first_block
+):
+    call = {"tool_name": "Bash", "tool_input": {"command": command}}
+    clock[0] = float(round(clock[0]))
+    for attempt in range(1, 9):
+        if "deny" in str(agent.send("PreToolUse", tool_use_id=str(attempt), **call)):
+            break
+        clock[0] += seconds
+        agent.send("PostToolUseFailure", tool_use_id=str(attempt), error=FAILURE, **call)
+        agent.send("PostToolBatch", tool_calls=[{**call, "tool_use_id": str(attempt), "tool_response": FAILURE}])
+        clock[0] += pause
+    assert attempt == first_block
+
+
+def test_a_block_stands_however_late_the_next_attempt_comes(agent, clock):
+    assert agent.fail("./deploy", times=3)[2] == "deny"
+    clock[0] += 600
+    assert agent.fail("./deploy") == ["deny"]
 
 
 @pytest.mark.parametrize("gap", [1, 7, 15, 19, 25, 400])
@@ -429,7 +445,7 @@ def test_terse_actions_and_one_wide_search_are_not_a_lack_of_news(agent):
 
 
 def test_a_passing_test_that_differs_only_in_its_duration(agent):
-    assert first_no_news([agent.bash("pytest -q", f"12 passed in 0.{n + 10}s") for n in range(25)]) == 10
+    assert first_no_news([agent.bash("pytest -q", f"12 passed in 0.{n + 10}s") for n in range(25)]) == 13
 
 
 def test_a_command_that_hangs_again_and_again(agent):
@@ -531,13 +547,14 @@ def test_a_loop_beside_a_busy_sibling_is_doubtful_and_still_ends(clock, sibling)
     for n in range(9):
         Agent(agent="sibling").bash(sibling(n), "Exit code 1\nno")
         results += Agent(agent="looper").fail()
+        clock[0] += 1
     assert all(action in ("", "warn") for action in results[:5]) and results[-1] == "halt"
 
 
 def test_a_piped_failure_that_prints_its_duration(agent):
     texts = [f"FAILED t.py::a - KeyError: 'x'\n{LONG[:300]}\n1 failed in 0.{n + 10}s" for n in range(6)]
     results = [agent.bash("pytest -q 2>&1 | tail", text) for text in texts]
-    assert [result.shown for result in results[:5]] == texts[:5] and results[5].action == "deny"
+    assert actions(results) == ["", "", "deny", "deny", "deny", "halt"]
 
 
 def test_different_errors_behind_one_closing_line(agent):

@@ -10,7 +10,7 @@ def test_the_ladder(agent):
     assert agent.fail(times=6) == ["", "", "deny", "deny", "deny", "halt"]
     assert (totals()["loops_blocked"], totals()["halts"]) == (4, 1)
     agent.prompt()
-    assert agent.fail(times=3) == ["", "", "deny"]
+    assert agent.fail(times=3) == ["", "warn", "deny"]
 
 
 def test_the_message_has_the_evidence_and_a_way_out(agent):
@@ -154,6 +154,24 @@ def test_a_sleep_between_attempts_is_the_way_out(agent):
         assert agent.fail("curl localhost") == [""]
 
 
+def test_key_presses_that_each_show_something_new_are_never_a_loop(agent):
+    for page in range(30):
+        assert agent.bash("tmux send-keys Down").action == ""
+        agent.bash(f"cat screen{page}", f"page {page}")
+
+
+def test_different_commands_that_fail_in_silence_are_not_one_failure(agent):
+    assert [agent.bash(f"./has {name}", "Exit code 1").action for name in "abcde"] == [""] * 5
+    assert [agent.bash(f"./has {name}", "Exit code 1").ran for name in "afaga"] == [True] * 5
+
+
+def test_near_equal_calls_that_fail_in_different_ways_are_not_similar(agent):
+    query = "how do I set the retry limit and timeout of this payment client library "
+    errors = ["The server is over its quota", "No index has that name", "The query is too long"]
+    results = [agent.call("WebSearch", {"query": f"{query}{n}"}, text, failed=True) for n, text in enumerate(errors)]
+    assert [result.action for result in results] == [""] * 3
+
+
 def test_a_no_op_is_told_to_end_the_turn(agent):
     assert "end your turn" in [agent.bash("true") for _ in range(3)][2].context
 
@@ -170,12 +188,12 @@ def test_thrash_tells_only_the_person(agent, project):
     assert len(said) == 1 and "after each of 3 compactions" in said[0]
 
 
-def test_similar_is_configurable_and_waits_for_a_longer_run(monkeypatch):
+def test_similar_is_configurable(monkeypatch):
     def searches(session, count):
         agent, query = Agent(session), "how do I set the retry limit and timeout of this payment client library "
         return [agent.call("WebSearch", {"query": f"{query}{n}"}, "No results").action for n in range(count)]
 
-    assert searches("a", 6) == [""] * 5 + ["warn"]
+    assert searches("a", 3) == ["", "", "warn"]
     assert report("incidents")["incidents"][0]["rule"] == "similar"
     for key, value in (("SIMILARITY", "off"), ("SIMILARITY_THRESHOLD", "0.99"), ("SIMILARITY_STEPS", "9")):
         with monkeypatch.context() as scoped:
@@ -204,10 +222,9 @@ def test_every_event_twice_counts_once_and_gets_one_answer(project):
         ("2026-01-02T10:00:01.5Z boom", "2026-01-02T10:07:44.1Z boom"),
         ("2026-01-02 10:00:01,123 boom", "2026-01-02 10:00:09,871 boom"),
         ("<Cart at 0x7f3a10>", "<Cart at 0x55d0ff>"),
-        ("request 3f2a9c1e-77b0-4c1d-9e55-0a1b2c3d4e5f", "request 9b1c0d2e-11aa-4f00-8c3b-ffeeddccbb01"),
         ("in /tmp/tmpab_cdefg/x.py", "in /tmp/tmpzzqx1234/x.py"),
         ("build -\b|\berror", "build -\b|\b/\berror"),
-        ("pid 411 died", "pid 9023 died"),
+        ("after 0 ms: refused", "after 12 ms: refused"),
         ("10%\r55%\r100% 3.1 MB/s", "70%\r100% 8.0 MB/s"),
     ],
 )

@@ -65,7 +65,7 @@ def test_a_missing_model_is_named_and_never_fetched(with_extra, project, data):
 def test_without_the_extra_all_falls_back_and_says_so(project):
     configure(similarity="model")
     agent, query = Agent(command=install()), "how do I set the retry limit and timeout of this payment client library"
-    assert [agent.call("WebSearch", {"query": f"{query} {n}"}, "None").action for n in range(6)][-1] == "warn"
+    assert [agent.call("WebSearch", {"query": f"{query} {n}"}, "None").action for n in range(3)][-1] == "warn"
     assert cli("doctor").code == 1 and "the `semantic` extra is missing" in cli("doctor").out
     assert "using hashed vectors" in cli("scan", transcript(project, PARAPHRASES)).err
     assert "extra is missing" in cli("download-model").err

@@ -1,4 +1,4 @@
-"""What overloop costs, on Linux: `python3 tests/benchmarks/speed.py [hooks] [trim] [stats] [projects] [client]`.
+"""What overloop costs, on Linux: `python3 tests/benchmarks/speed.py [hooks] [trim] [patterns] ...`.
 
 Hook processes are timed in interleaved rounds, and given as medians and as ratios to a bare interpreter in the same
 rounds. unwedge 0.2.0 is installed from PyPI to stand beside them. All runs in scratch homes.
@@ -12,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -129,6 +131,43 @@ def trim(command, _):
             print(f"trim {megabytes:3} MB, {name:11} {took:6.0f} ms {peak_megabytes(command, raw):5.1f} MB")
 
 
+def patterns(*_):
+    """Show that the patterns take linear time, on texts made to hurt them."""
+    units = [
+        "a",
+        "1",
+        " ",
+        "-",
+        "a-",
+        "a.",
+        "1.",
+        "1:",
+        "/",
+        "/tmp",
+        "\x1b[",
+        "\r",
+        "Error ",
+        " ok ",
+        "0 ",
+        "error:\n ",
+    ]
+    readers = {
+        "mask": overloop.mask,
+        "plain_words": overloop.plain_words,
+        "grades_of": lambda text: overloop.grades_of(text[at : at + 400] for at in range(0, len(text), 400)),
+        "places": overloop.pattern(overloop.PLACE).findall,
+        "Failure": overloop.Failure,
+        "ends_in_failure": overloop.ends_in_failure,
+    }
+    for name, read in readers.items():
+        times = {}
+        for unit in units:
+            texts = [f"error {unit * (size // len(unit))}1" for size in (10_000, 100_000)]
+            times[unit] = [1000 * min(timeit.repeat(partial(read, text), number=1, repeat=3)) for text in texts]
+        unit, (usual, tenfold) = max(times.items(), key=lambda item: item[1][1])
+        print(f"{name:16} slowest on {unit!r:12} {usual:6.1f} ms, and {tenfold:6.1f} ms at ten times the size")
+
+
 def stats(*_):
     """Record a million events as the hook does, over a year: 20 sessions a day, in 10 projects."""
     start, before = time.time() - 365 * overloop.DAY, overloop.total(overloop.read_ledger()[0])["loops_blocked"]
@@ -192,7 +231,14 @@ def in_client(*_):
 
 
 def main(names):
-    benchmarks = {"hooks": hooks, "trim": trim, "stats": stats, "projects": projects, "client": in_client}
+    benchmarks = {
+        "hooks": hooks,
+        "trim": trim,
+        "patterns": patterns,
+        "stats": stats,
+        "projects": projects,
+        "client": in_client,
+    }
     build.pyz()
     build.agents()
     unwedge, path = build.environment("unwedge", ["unwedge==0.2.0"]), os.defpath + ":/usr/sbin"
