@@ -32,13 +32,14 @@ BUILD_PACKAGES = ["shiv==1.0.8"]
 TEST_PACKAGES = ["pytest>=8.4,<10", "pytest-xdist>=3.8,<4", "hypothesis>=6.130,<7"]
 LINT_PACKAGES = ["ruff==0.17.8", "mypy==2.5.0"]
 MODEL_PACKAGES = ["onnxruntime", "tokenizers", "huggingface_hub"]
-# The agents that the tests drive: a folder in .tools, and the npm package that goes into it.
+# The agents that the tests drive, and a test runner for them: a folder in .tools, and its npm package.
 AGENTS = {
     "client": "@anthropic-ai/claude-code@2.1.358",
     "client-oldest": "@anthropic-ai/claude-code@2.1.139",
     "agent-sdk": "@anthropic-ai/claude-agent-sdk@0.3.358",
     "codex": "@openai/codex@0.177.3",
     "copilot": "@github/copilot@1.0.102",
+    "jest": "jest@30.5.2",
 }
 
 

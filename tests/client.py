@@ -153,7 +153,7 @@ class Model(BaseHTTPRequestHandler):
                 Model.requests += 1
                 content, usage = self.answer(body)
             message = {
-                "id": f"msg_{uuid.uuid4().hex}",
+                "id": "msg_0" if self.server.reuses_ids else f"msg_{uuid.uuid4().hex}",
                 "type": "message",
                 "role": "assistant",
                 "content": content,
@@ -207,7 +207,7 @@ class Model(BaseHTTPRequestHandler):
             tool_input["prompt"] = f"[script sub{len(self.scripts)}]"
             self.scripts[f"sub{len(self.scripts)}"] = list(item["script"])
         return {
-            "id": f"toolu_{uuid.uuid4().hex[:24]}",
+            "id": "call_0" if self.server.reuses_ids else f"toolu_{uuid.uuid4().hex[:24]}",
             "agent": who,
             "tool": item["tool"],
             "input": tool_input,
@@ -309,6 +309,7 @@ def start_mocks(spec):
         fcntl.ioctl(sock, 0x8914, struct.pack("16sH22x", b"lo", 0x49))  # SIOCSIFFLAGS: up, loopback, running
     server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
     server.project, temp = spec["project"], os.path.join(os.path.dirname(spec["home"]), "client-temp")
+    server.reuses_ids = "GATEWAY_REUSES_IDS" in spec["env"]
     threading.Thread(target=server.serve_forever, daemon=True).start()
     os.makedirs(temp, exist_ok=True)
     return {
