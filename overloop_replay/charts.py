@@ -115,7 +115,7 @@ def main_turns(priced: PricedSession) -> list[Turn]:
     return main or max(contexts, key=len, default=[])
 
 
-def clock(turn: Turn) -> str:
+def time_of(turn: Turn) -> str:
     """Say when a request was made."""
     return overloop.clock(turn.request.time) if turn.request.time else ""
 
@@ -126,16 +126,16 @@ def marks_of(priced: PricedSession, turns: list[Turn]) -> dict[str, list[tuple[i
     for index, turn in enumerate(turns):
         if turn.starts_afresh and index:
             sizes = f"{short(turns[index - 1].size)} to {short(turn.size)} tokens"
-            marks["compaction"].append((index, f"{clock(turn)} Compacted or cleared, from {sizes}"))
+            marks["compaction"].append((index, f"{time_of(turn)} Compacted or cleared, from {sizes}"))
         elif turn.missed_cache:
             cost = f", for {dollars(turn.spend.cache_rewrites)}" if turn.spend.cache_rewrites else ""
-            marks["miss"].append((index, f"{clock(turn)} Cache miss: {short(turn.resent)} tokens sent again{cost}"))
+            marks["miss"].append((index, f"{time_of(turn)} Cache miss: {short(turn.resent)} tokens sent again{cost}"))
     places = {turn: index for index, turn in enumerate(turns)}
     times = [turn.request.time for turn in turns]
     for finding, turn in zip(priced.playback.findings, priced.playback.finding_turns):
         meanwhile = max(bisect.bisect(times, turn.request.time) - 1, 0)  # For a subagent's finding.
         kind = "saving" if finding["guard"] in ("trim", "dedup") else "loop"
-        marks[kind].append((places.get(turn, meanwhile), f"{clock(turn)} {loop(finding)}"))
+        marks[kind].append((places.get(turn, meanwhile), f"{time_of(turn)} {loop(finding)}"))
     return marks
 
 
@@ -158,5 +158,7 @@ def context_chart(priced: PricedSession) -> str:
     for kind, marks in reversed(marks_of(priced, turns).items()):
         for index, title in marks[:: math.ceil(len(marks) / MOST_MARKS) or 1]:
             chart.parts.append(marker(kind, f"{100 * index / last:.2f}%", chart.y(sizes[index]), title.strip()))
-    chart.label_ends(clock(turns[0]) or "first request", clock(turns[last // 2]), clock(turns[-1]) or "last request")
+    chart.label_ends(
+        time_of(turns[0]) or "first request", time_of(turns[last // 2]), time_of(turns[-1]) or "last request"
+    )
     return chart.html(f"The context's size at each of {len(turns):,} requests; at most {short(max(sizes))} tokens")

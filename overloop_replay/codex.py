@@ -13,7 +13,7 @@ from overloop_hosts import codex_rollout as rollout
 from overloop_hosts.codex import HOST, codex_home
 from overloop_replay.codex_calls import STILL_RUNNING, use_of_item, use_of_request
 from overloop_replay.lines import Lines
-from overloop_replay.records import Call, Compaction, Opening, Prompt, Reader, Request, Result, Tokens
+from overloop_replay.records import Compaction, ModelRequest, Opening, Reader, Tokens, ToolCall, ToolResult, UserText
 from overloop_replay.transcripts import count_in, without_ending
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from overloop import Json
     from overloop_replay.codex_calls import Use
-    from overloop_replay.records import Record
+    from overloop_replay.records import Fact
 
 ROLLOUT_NAME = re.compile(r"^rollout-\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-")
 DAY_FOLDER = re.compile(r"\d{4}[/\\]\d\d[/\\]\d\d$")
@@ -97,7 +97,7 @@ class Thread:
         """Return an id for the model's message that is under way."""
         return f"{self.path} {self.messages}"
 
-    def records(self, row: Json, when: float) -> Iterator[Record]:
+    def records(self, row: Json, when: float) -> Iterator[Fact]:
         """Yield the records of one row."""
         payload = field(row, "payload", dict)
         kind = field(payload, "type") or field(row, "type")
@@ -125,17 +125,17 @@ class Thread:
         elif kind == "item_completed":
             yield from self.completed(field(payload, "item", dict), when)
         elif kind == "user_message" and not self.agent:
-            yield Prompt(field(payload, "message"))
+            yield UserText(field(payload, "message"))
         elif kind == "compacted":
             yield Compaction(self.agent)
 
-    def request(self, usage: Json, when: float, shared_as: str) -> Request:
+    def request(self, usage: Json, when: float, shared_as: str) -> ModelRequest:
         """End a message, and return its request."""
-        request = Request(self.message(), self.agent, when, self.model, tokens_in(usage), shared_as)
+        request = ModelRequest(self.message(), self.agent, when, self.model, tokens_in(usage), shared_as)
         self.messages += 1
         return request
 
-    def running_count(self, info: Json, when: float) -> Iterator[Record]:
+    def running_count(self, info: Json, when: float) -> Iterator[Fact]:
         """Yield the request that has changed the count of tokens, which is also written when it has not changed."""
         total = count_in(field(info, "total_token_usage", dict), "total_tokens")
         if total and total != self.counted_tokens:
@@ -143,10 +143,10 @@ class Thread:
             shared_as = f"{self.last_call_id} {total}" if self.last_call_id else ""
             yield self.request(field(info, "last_token_usage", dict), when, shared_as)
 
-    def completed(self, item: Json, when: float) -> Iterator[Record]:
+    def completed(self, item: Json, when: float) -> Iterator[Fact]:
         """Yield a prompt, a command or a patch that Codex has recorded."""
         if item.get("type") == "UserMessage" and not self.agent:
-            yield Prompt(rollout.text_in(item.get("content")))
+            yield UserText(rollout.text_in(item.get("content")))
         elif item.get("type") in ("CommandExecution", "FileChange"):
             current = rollout.request_behind(field(item, "id"), list(self.pending.values()))
             starter = self.running.pop(field(item, "process_id"), None)
@@ -155,7 +155,7 @@ class Thread:
             message = current.message if isinstance(current, Asked) else self.message()
             yield from self.used(use_of_item(item, starter or current), field(item, "id"), message, when)
 
-    def answered(self, call_id: str, output: str) -> Iterator[Record]:
+    def answered(self, call_id: str, output: str) -> Iterator[Fact]:
         """Yield the call in a request that has ended, unless Codex has recorded that call or is yet to."""
         asked = self.pending.pop(call_id, None)
         if not asked or (asked.has_record and not output.startswith("Script failed")):
@@ -166,14 +166,14 @@ class Thread:
         elif not asked.has_record or "tools." in asked.source.partition("tools.")[2]:
             yield from self.used(use_of_request(asked, output), asked.id, asked.message, asked.time)
 
-    def used(self, use: Use, call_id: str, message: str, when: float) -> Iterator[Record]:
+    def used(self, use: Use, call_id: str, message: str, when: float) -> Iterator[Fact]:
         """Yield a call and its result."""
         cwd = os.path.join(self.cwd, use.cwd) if use.cwd else self.cwd
-        yield Call(call_id, self.agent, when, message, use.tool, use.input, cwd)
-        yield Result(call_id, self.agent, use.text, use.failed)
+        yield ToolCall(call_id, self.agent, when, message, use.tool, use.input, cwd)
+        yield ToolResult(call_id, self.agent, use.text, use.failed)
 
 
-def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Record]:
+def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Fact]:
     """Yield a session's records, its subagents' among them, in order of time."""
     threads = {path: Thread(path, ""), **{other: Thread(other, session_id(other)) for other in subagents}}
     for when, source, row in lines.merged(list(threads)):

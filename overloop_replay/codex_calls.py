@@ -62,7 +62,7 @@ def shell_use(command: Any, request: Request | None) -> Use:
     return Use(tool, {**arguments, **asked_with(request)} if request else arguments)
 
 
-def with_output(use: Use, output: str, exit_code: int) -> Use:
+def given_output(use: Use, output: str, exit_code: int) -> Use:
     """Give a command its result."""
     if len(output) > SHOWN_CHARS:
         output = f"{output[: SHOWN_CHARS // 2]}\n…\n{output[-SHOWN_CHARS // 2 :]}"
@@ -83,7 +83,7 @@ def use_of_item(item: Json, request: Request | None) -> Use:
         use.cwd = os.path.normpath(use.cwd[1:])
     if item.get("exit_code") is None:
         return Use(use.tool, use.input, REFUSED, True, use.cwd)
-    return with_output(use, field(item, "aggregated_output"), field(item, "exit_code", int))
+    return given_output(use, field(item, "aggregated_output"), field(item, "exit_code", int))
 
 
 def asked_of_script(request: Request) -> Use:
@@ -128,6 +128,6 @@ def use_of_request(request: Request, output: str) -> Use:
     printed = parsed(body.strip()) if use.tool in ("Bash", "Edit") else None
     if isinstance(printed, dict) and "output" in printed and (request.is_script() or not header):
         exit_code = field(printed, "exit_code", int) or field(printed.get("metadata"), "exit_code", int)
-        return with_output(use, field(printed, "output"), exit_code)
+        return given_output(use, field(printed, "output"), exit_code)
     code = EXIT_CODE.search(header[0]) if header and use.tool == "Bash" else None
-    return with_output(use, body, int(code[1]) if code else 0)
+    return given_output(use, body, int(code[1]) if code else 0)

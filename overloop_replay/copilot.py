@@ -10,7 +10,17 @@ from overloop import field
 from overloop_hosts import copilot_tools as tools
 from overloop_hosts.copilot import HOST, copilot_home
 from overloop_replay.lines import seconds
-from overloop_replay.records import Call, Compaction, Opening, Prompt, Reader, Request, Result, Title, Tokens
+from overloop_replay.records import (
+    Compaction,
+    ModelRequest,
+    Opening,
+    Reader,
+    Title,
+    Tokens,
+    ToolCall,
+    ToolResult,
+    UserText,
+)
 from overloop_replay.transcripts import count_in, without_ending
 
 if TYPE_CHECKING:
@@ -18,7 +28,7 @@ if TYPE_CHECKING:
 
     from overloop import Json
     from overloop_replay.lines import Lines
-    from overloop_replay.records import Record
+    from overloop_replay.records import Fact
 
 # Bulky rows that repeat what others say.
 IGNORED_ROWS = ('{"type":"hook.', '{"type":"system.message"')
@@ -59,15 +69,15 @@ def error_text(error: Json) -> str:
     return reason if reason.startswith("overloop: ") else REFUSED + message
 
 
-class Transcript:
+class CopilotTranscript:
     """Turns the rows of one session into records."""
 
     def __init__(self) -> None:
         self.cwd = ""
         self.requests: dict[str, str] = {}  # Each agent's latest.
-        self.open_calls: dict[str, Call] = {}
+        self.open_calls: dict[str, ToolCall] = {}
 
-    def records(self, row: Json) -> Iterator[Record]:
+    def records(self, row: Json) -> Iterator[Fact]:
         """Yield the records of one row."""
         kind, data = field(row, "type"), field(row, "data", dict)
         agent, when = field(row, "agentId"), seconds(row.get("timestamp"))
@@ -78,49 +88,51 @@ class Transcript:
             usage = field(data, "usage", dict)
             name = field(usage, "apiCallId") or field(row, "id")
             self.requests[agent] = name
-            yield Request(name, agent, when, field(usage, "model"), tokens_in(usage), shared_as=name)
+            yield ModelRequest(name, agent, when, field(usage, "model"), tokens_in(usage), shared_as=name)
         elif kind == "assistant.message":
             name = field(data, "apiCallId") or field(row, "id")
             self.requests[agent] = name
-            yield Request(name, agent, when, field(data, "model"), Tokens(), text_chars=len(field(data, "content")))
+            yield ModelRequest(
+                name, agent, when, field(data, "model"), Tokens(), text_chars=len(field(data, "content"))
+            )
         elif kind == "tool.execution_start":
             yield from self.call(data, agent, when)
         elif kind == "tool.execution_complete" and (call := self.open_calls.pop(field(data, "toolCallId"), None)):
             yield self.result(call, data)
         elif kind in ("user.message", "system.notification") and not agent:
             text = field(data, "content")
-            yield Prompt(NOTIFICATION + text if text.lstrip().startswith(tools.NOT_FROM_THE_PERSON) else text)
+            yield UserText(NOTIFICATION + text if text.lstrip().startswith(tools.NOT_FROM_THE_PERSON) else text)
         elif kind == "session.truncation" or (kind == "session.compaction_complete" and data.get("success")):
             yield Compaction(agent)
         elif kind == "session.title_changed":
             yield Title(field(data, "title"))
 
-    def call(self, data: Json, agent: str, when: float) -> Iterator[Record]:
+    def call(self, data: Json, agent: str, when: float) -> Iterator[Fact]:
         """Yield a call, unless the guards would never see it."""
         name, call_id = field(data, "toolName"), field(data, "toolCallId")
         if call_id and name not in tools.UNGUARDED:
             tool, arguments = tools.translated(name, data.get("arguments"))
-            call = Call(call_id, agent, when, self.requests.get(agent, call_id), tool, arguments, self.cwd)
+            call = ToolCall(call_id, agent, when, self.requests.get(agent, call_id), tool, arguments, self.cwd)
             self.open_calls[call_id] = call
             yield call
 
-    def result(self, call: Call, data: Json) -> Result:
+    def result(self, call: ToolCall, data: Json) -> ToolResult:
         """Return what the model was shown for a call."""
         if not data.get("success"):
-            return Result(call.id, call.agent, error_text(field(data, "error", dict)), failed=True)
+            return ToolResult(call.id, call.agent, error_text(field(data, "error", dict)), failed=True)
         text = REMARK.split(field(data.get("result"), "content"))[0]
         if call.tool in ("Bash", "PowerShell"):
             shell = tools.ShellText(text)
             if shell.has_ended():
-                return Result(call.id, call.agent, shell.result().text, failed=bool(shell.exit_code()))
+                return ToolResult(call.id, call.agent, shell.result().text, failed=bool(shell.exit_code()))
         elif call.tool == "Read" and tools.lines_shown(text):
             text = numbered(text, field(call.input, "offset", int) or 1)
-        return Result(call.id, call.agent, text)
+        return ToolResult(call.id, call.agent, text)
 
 
-def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Record]:
+def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Fact]:
     """Yield a session's records. Its subagents' are in the same file."""
-    transcript = Transcript()
+    transcript = CopilotTranscript()
     for row in lines.rows(path, IGNORED_ROWS):
         yield from transcript.records(row)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from overloop import price_of
-from overloop_replay.records import Request, Tokens
+from overloop_replay.records import ModelRequest, Tokens
 
 if TYPE_CHECKING:
     from overloop import Config, Json, Price
@@ -48,7 +48,7 @@ class PriceList:
         self.prices: dict[str, Price | None] = {}
         self.scaled: dict[tuple[str, float], Rates] = {}
 
-    def rates(self, request: Request) -> Rates:
+    def rates(self, request: ModelRequest) -> Rates:
         """Return the rates, which are NO_RATES for a model that has no price."""
         if request.model not in self.prices:
             self.prices[request.model] = price_of(request.model, self.extra)
@@ -159,7 +159,7 @@ class Turn:
     old_rate = 0.0  # What it paid, on average, for one that was not.
     carry = 0.0  # All that later requests pay for one token that enters the context after this one.
 
-    def __init__(self, request: Request, counted: bool, starts_afresh: bool) -> None:
+    def __init__(self, request: ModelRequest, counted: bool, starts_afresh: bool) -> None:
         self.request = request
         self.counted = counted  # Not if it is before the period, or is counted in another file.
         self.starts_afresh = starts_afresh  # It is the first of its context, or the first after a compaction.

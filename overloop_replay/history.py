@@ -15,13 +15,13 @@ from overloop_replay.records import Opening
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from overloop_replay.records import Reader, Record
+    from overloop_replay.records import Fact, Reader
 
 ENDINGS = (".jsonl", ".jsonl.gz")
 
 
 @dataclass
-class Session:
+class SessionFiles:
     """The files of one session."""
 
     path: str
@@ -34,7 +34,7 @@ class Session:
         """Return the reader of the session's agent."""
         return next(reader for reader in READERS if reader.name == self.agent)
 
-    def records(self, lines: Lines) -> Iterator[Record]:
+    def records(self, lines: Lines) -> Iterator[Fact]:
         """Read the session."""
         return self.reader.read(self.path, self.subagent_files, lines)
 
@@ -63,7 +63,7 @@ def history_folders() -> list[str]:
     return [folder for reader in READERS for folder in reader.folders()]
 
 
-def sessions_at(paths: list[str]) -> list[Session]:
+def sessions_at(paths: list[str]) -> list[SessionFiles]:
     """Return the sessions in files and folders. A subagent's file goes with its session, if that is there too."""
     sessions = []
     joined: set[str] = set()
@@ -72,11 +72,11 @@ def sessions_at(paths: list[str]) -> list[Session]:
             reader = reader_for(path)
             subagent_files = reader.subagent_files(path)
             joined.update(map(os.path.normpath, subagent_files))
-            sessions.append(Session(path, reader.name, reader.session_id(path), subagent_files))
+            sessions.append(SessionFiles(path, reader.name, reader.session_id(path), subagent_files))
     return [session for session in sessions if session.path not in joined]
 
 
-def own_sessions() -> list[Session]:
+def own_sessions() -> list[SessionFiles]:
     """Return the person's whole history."""
     return sessions_at([folder for folder in history_folders() if os.path.isdir(folder)])
 

@@ -41,7 +41,7 @@ class Guarded:
             setattr(self, name, getattr(self, name) + value)
 
 
-class Shown:
+class Received:
     """A call with what the record says that the model got. Take it before the replay undoes a live overloop's work."""
 
     def __init__(self, call: Recorded) -> None:
@@ -98,7 +98,7 @@ class Outcomes:
         self.blocked: dict[str, list[tuple[Seen, bool]]] = {}  # agent: (call, really) for its last message
         self.spills: deque[str] = deque(maxlen=REMEMBERED_CALLS)
 
-    def message(self, agent: str, turn: Turn, calls: list[Shown], findings: list[Json]) -> None:
+    def message(self, agent: str, turn: Turn, calls: list[Received], findings: list[Json]) -> None:
         """Take a message's calls, and the replay's findings on them."""
         self.kept_out += [(turn, finding["chars_saved"]) for finding in findings]
         stopped = {finding["tool_use_id"]: finding for finding in findings if withholds(finding)}

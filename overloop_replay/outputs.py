@@ -10,10 +10,10 @@ from overloop import CHARS_PER_TOKEN, field
 
 if TYPE_CHECKING:
     from overloop_replay.cost import Turn
-    from overloop_replay.outcomes import Shown
+    from overloop_replay.outcomes import Received
     from overloop_replay.replay import Recorded
 
-Source = tuple[str, str]  # A tool, and the file or the kind of command.
+OutputSource = tuple[str, str]  # A tool, and the file or the kind of command.
 
 # What comes before the command that matters: a comment, a change of folder, a heading, a variable.
 PREAMBLE = re.compile(r"""(?:\s*(?:#[^\n]*\n|(?:cd|echo|export|sleep) [^\n;&|]*(?:&&|;|\n)|\w+=[^\s"'(]*\s))*\s*""")
@@ -38,7 +38,7 @@ class Carried:
         self.usd += other.usd
 
 
-def source_of(call: Recorded) -> Source:
+def source_of(call: Recorded) -> OutputSource:
     """Return what a call's output is counted under."""
     if command := field(call.input, "command")[:LOOKED_AT_CHARS]:
         words = COMMAND.match(PREAMBLE.sub("", command, count=1)) or COMMAND.match(command.strip())
@@ -48,7 +48,7 @@ def source_of(call: Recorded) -> Source:
     return call.tool, ""
 
 
-def dearest(carried: dict[Source, Carried], count: int) -> dict[Source, Carried]:
+def dearest(carried: dict[OutputSource, Carried], count: int) -> dict[OutputSource, Carried]:
     """Return the sources that cost most, in order."""
     return dict(sorted(carried.items(), key=lambda item: (-item[1].usd, -item[1].tokens))[: max(count, 0)])
 
@@ -57,9 +57,9 @@ class Outputs:
     """Notes the size of each of a session's results."""
 
     def __init__(self) -> None:
-        self.results: dict[Source, list[tuple[Turn, int]]] = {}
+        self.results: dict[OutputSource, list[tuple[Turn, int]]] = {}
 
-    def message(self, turn: Turn, calls: list[Shown]) -> None:
+    def message(self, turn: Turn, calls: list[Received]) -> None:
         """Take a message's calls."""
         for shown in calls:
             call = shown.call
@@ -68,7 +68,7 @@ class Outputs:
                 tokens += IMAGE_TOKENS * sum(1 for block in call.result if field(block, "type") == "image")
             self.results.setdefault(source_of(call), []).append((turn, tokens))
 
-    def carried(self) -> dict[Source, Carried]:
+    def carried(self) -> dict[OutputSource, Carried]:
         """Return what each source cost, once the session's requests are priced."""
         return {
             source: Carried(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from overloop_replay.report import Report
     from overloop_replay.summary import Summary
-    from overloop_replay.survey import Job
+    from overloop_replay.survey import Assignment
 
 WEEKS_SHOWN = 26
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -206,7 +206,7 @@ def guards(report: Report) -> str:
     return modelled + section("What they really did", paragraphs(wording.guarded(report)))
 
 
-def session(summary: Summary, job: Job) -> str:
+def session(summary: Summary, job: Assignment) -> str:
     """Return one session and its chart. It is read again for this, so that no other's requests need be kept."""
     cost = dollars(summary.bill.usd) if summary.bill.usd else f"{short(summary.bill.tokens.total)} tokens"
     facts = [
@@ -220,7 +220,7 @@ def session(summary: Summary, job: Job) -> str:
     return f"<article><div>{title}{tag('b', cost)}</div>{about}{charts.context_chart(job.run())}</article>"
 
 
-def sessions(report: Report, jobs: list[Job]) -> str:
+def sessions(report: Report, jobs: list[Assignment]) -> str:
     """Return the dearest sessions."""
     by_path = {job.session.path: job for job in jobs}
     articles = [session(summary, by_path[summary.session.path]) for summary in report.dearest_sessions()]
@@ -254,7 +254,7 @@ def outputs(report: Report) -> str:
     return section("Output that cost most to carry (estimated)", note, table(heads, rows))
 
 
-def page(report: Report, jobs: list[Job]) -> str:
+def page(report: Report, jobs: list[Assignment]) -> str:
     """Return the whole page."""
     parts = [header(report)]
     if report.bill.usd:
@@ -282,7 +282,7 @@ def page(report: Report, jobs: list[Job]) -> str:
 """
 
 
-def write_page(path: str, report: Report, jobs: list[Job]) -> None:
+def write_page(path: str, report: Report, jobs: list[Assignment]) -> None:
     """Write the page. A new file is private to the user, since it quotes their sessions."""
     content = overloop.encode(page(report, jobs))
     with overloop.open_private(os.path.abspath(path), "wb") as file:

@@ -8,23 +8,34 @@ from typing import TYPE_CHECKING
 
 import overloop
 from overloop_replay.cost import Turn
-from overloop_replay.outcomes import Outcomes, Shown
+from overloop_replay.outcomes import Outcomes, Received
 from overloop_replay.outputs import Outputs
-from overloop_replay.records import Call, Compaction, Opening, Prompt, Request, Restart, Result, Tally, Title, Tokens
+from overloop_replay.records import (
+    Compaction,
+    ModelRequest,
+    Opening,
+    Restart,
+    Subtotal,
+    Title,
+    Tokens,
+    ToolCall,
+    ToolResult,
+    UserText,
+)
 from overloop_replay.replay import Recorded, Replay
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Container, Iterable
 
     from overloop import Config, Json
-    from overloop_replay.records import Reader, Record
+    from overloop_replay.records import Fact, Reader
 
 REMEMBERED_CALLS = 1000  # A row that is written twice is written again within this many calls.
 TITLE_CHARS = 200
 SLASH_COMMAND = re.compile(r"<command-name>([^<]{1,99})</command-name>.{0,200}<command-args>([^<]{20,})", re.DOTALL)
 
 
-def claim_of(request: Request) -> int:
+def claim_of(request: ModelRequest) -> int:
     """Return a number that is the same for a request and its copies, or 0 if copies cannot be told."""
     return int(overloop.digest(request.shared_as), 16) if request.shared_as else 0
 
@@ -85,24 +96,24 @@ class Playback:
         self.open: dict[str, Message] = {}  # By agent, in the order of their latest results.
         self.seen: Json = {}
         self.is_skipping = bool(since or elsewhere)  # Until the first request that counts.
-        self.last_skipped_prompt: Prompt | None = None
+        self.last_skipped_prompt: UserText | None = None
 
-    def play(self, records: Iterable[Record]) -> None:
+    def play(self, records: Iterable[Fact]) -> None:
         """Take in all the records."""
         for record in records:
-            if isinstance(record, Request):
+            if isinstance(record, ModelRequest):
                 self.take_request(record)
-            elif isinstance(record, Call):
+            elif isinstance(record, ToolCall):
                 self.take_call(record)
-            elif isinstance(record, Result):
+            elif isinstance(record, ToolResult):
                 self.take_result(record)
-            elif isinstance(record, Prompt):
+            elif isinstance(record, UserText):
                 self.take_prompt(record)
             elif isinstance(record, Compaction):
                 self.take_compaction(record)
             elif isinstance(record, Restart):
                 self.take_restart(record)
-            elif isinstance(record, Tally):
+            elif isinstance(record, Subtotal):
                 self.tallies.append(record.tokens)
             elif isinstance(record, Opening):
                 self.opening = self.opening or record
@@ -110,7 +121,7 @@ class Playback:
                 self.title = record
         self.end_run()
 
-    def take_request(self, request: Request) -> Turn:
+    def take_request(self, request: ModelRequest) -> Turn:
         """Add a request to its agent's context, or its later usage to the request."""
         turn = self.turns.get(request.id)
         if turn is None:
@@ -128,7 +139,7 @@ class Playback:
             self.replay.spend(request.id, turn.request.tokens.total)
         return turn
 
-    def new_turn(self, request: Request) -> Turn:
+    def new_turn(self, request: ModelRequest) -> Turn:
         """Put a request at the end of its agent's context."""
         too_early = 0 < request.time < self.since
         copied = bool(self.elsewhere) and claim_of(request) in self.elsewhere
@@ -139,11 +150,11 @@ class Playback:
         self.live[request.agent].append(turn)
         return turn
 
-    def take_call(self, call: Call) -> None:
+    def take_call(self, call: ToolCall) -> None:
         """Add a call to its message."""
         turn = self.turns.get(call.request)
         if turn is None:
-            turn = self.take_request(Request(call.request, call.agent, call.time, "", Tokens()))
+            turn = self.take_request(ModelRequest(call.request, call.agent, call.time, "", Tokens()))
         if not turn.counted or call.id in self.seen:
             return
         overloop.newest(self.seen, call.id, True, REMEMBERED_CALLS)
@@ -154,7 +165,7 @@ class Playback:
         recorded = Recorded(call.id, call.tool, call.input, call.cwd, call.time, version=call.version)
         self.open[call.agent].calls[call.id] = recorded
 
-    def take_result(self, result: Result) -> None:
+    def take_result(self, result: ToolResult) -> None:
         """Join a result to its call."""
         message = self.open.pop(result.agent, None)
         if message is None:
@@ -165,7 +176,7 @@ class Playback:
             call.failed = result.failed
             call.output = result.output
 
-    def take_prompt(self, prompt: Prompt) -> None:
+    def take_prompt(self, prompt: UserText) -> None:
         """Replay a prompt. The first in the person's own words names a session that has no title."""
         self.first_prompt = self.first_prompt or as_typed(prompt.text)
         if self.is_skipping:
@@ -211,7 +222,7 @@ class Playback:
         known = len(self.replay.findings)
         earlier_runs = self.calls - self.replay.calls
         try:
-            shown = [Shown(call) for call in calls]
+            shown = [Received(call) for call in calls]
             self.replay.message(calls, agent)
         except RecursionError:
             self.too_deep += 1

@@ -12,7 +12,7 @@ from overloop_replay import history
 from overloop_replay.charts import ticks
 from overloop_replay.lines import Lines
 from overloop_replay.playback import Playback
-from overloop_replay.records import Call, Prompt, Request, Result
+from overloop_replay.records import ModelRequest, ToolCall, ToolResult, UserText
 from overloop_replay.wording import plain, short
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from overloop import Config, Json
-    from overloop_replay.records import Record
+    from overloop_replay.records import Fact
     from overloop_replay.replay import Recorded
 
 
@@ -104,21 +104,21 @@ class Progress:
         self.estimate = 0
         self.tokens_at: dict[str, int] = {}  # By call, until it is replayed.
 
-    def counting(self, records: Iterable[Record]) -> Iterator[Record]:
+    def counting(self, records: Iterable[Fact]) -> Iterator[Fact]:
         """Pass records on, and count their tokens."""
         for record in records:
-            if isinstance(record, Request):
+            if isinstance(record, ModelRequest):
                 self.count_request(record)
-            elif isinstance(record, Call):
+            elif isinstance(record, ToolCall):
                 self.chars += len(overloop.dumps(record.input))
                 self.tokens_at[record.id] = self.tokens or self.estimate
-            elif isinstance(record, Result):
+            elif isinstance(record, ToolResult):
                 self.chars += len(overloop.text_of(record.content))
-            elif isinstance(record, Prompt):
+            elif isinstance(record, UserText):
                 self.chars += len(record.text)
             yield record
 
-    def count_request(self, request: Request) -> None:
+    def count_request(self, request: ModelRequest) -> None:
         """Count a request once, at its greatest."""
         if request.id not in self.requests:
             self.estimate += self.chars // overloop.CHARS_PER_TOKEN  # Each request sends the whole context again.

@@ -36,7 +36,7 @@ class Tokens:
 
 
 @dataclass
-class Request:
+class ModelRequest:
     """One request to the model. It may be yielded again under the same id, and the greatest tokens count."""
 
     id: str
@@ -52,8 +52,8 @@ class Request:
 
 
 @dataclass
-class Call:
-    """A tool call, under Claude Code's names for the tool and its input. `request` is the id of its Request."""
+class ToolCall:
+    """A tool call, under Claude Code's names for the tool and its input. `request` is the id of its ModelRequest."""
 
     id: str
     agent: str
@@ -66,7 +66,7 @@ class Call:
 
 
 @dataclass
-class Result:
+class ToolResult:
     """What the model was shown for the call with this id: text, or blocks. `output` is its structured form."""
 
     id: str
@@ -77,7 +77,7 @@ class Result:
 
 
 @dataclass
-class Prompt:
+class UserText:
     """Text that reached the main agent in the user's name."""
 
     text: str
@@ -114,13 +114,13 @@ class Title:
 
 
 @dataclass
-class Tally:
+class Subtotal:
     """A log's own sum of the main agent's tokens since the last tally, which may exceed what its requests show."""
 
     tokens: Tokens
 
 
-Record = Union[Request, Call, Result, Prompt, Compaction, Restart, Opening, Title, Tally]
+Fact = Union[ModelRequest, ToolCall, ToolResult, UserText, Compaction, Restart, Opening, Title, Subtotal]
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Reader:
     recognises: Callable[[Json], bool]  # Whether a file that starts with this row is the agent's.
     session_id: Callable[[str], str]  # From a transcript's path.
     subagent_files: Callable[[str], list[str]]  # Other files that belong to a transcript, and are no sessions.
-    read: Callable[[str, list[str], Lines], Iterator[Record]]  # From a transcript and its subagent files.
+    read: Callable[[str, list[str], Lines], Iterator[Fact]]  # From a transcript and its subagent files.
     can_halt: bool = True  # What overloop can do under this agent, as its Host has them.
     can_replace: bool = True
     can_dedupe: bool = True

@@ -10,26 +10,26 @@ from overloop import OverloopError
 from overloop_replay import history
 from overloop_replay.advice import is_set, own_settings
 from overloop_replay.report import Report
-from overloop_replay.screen import print_report
-from overloop_replay.survey import Job, survey
+from overloop_replay.screen import print_screen
+from overloop_replay.survey import Assignment, survey
 
 if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Iterator
 
     from overloop import Config
-    from overloop_replay.history import Session
+    from overloop_replay.history import SessionFiles
     from overloop_replay.summary import Summary, Sums
 
 
-def sessions_named(names: list[str]) -> list[Session]:
+def sessions_named(names: list[str]) -> list[SessionFiles]:
     """Return the sessions at these paths or with these ids, or else the person's whole history."""
     if names:
         return history.sessions_at([history.path_of(name) for name in names])
     return history.own_sessions()
 
 
-def is_wanted(session: Session, args: Namespace, since: float) -> bool:
+def is_wanted(session: SessionFiles, args: Namespace, since: float) -> bool:
     """Tell whether a session passes --session, --since and --project."""
     if not session.id.startswith(args.session or ""):
         return False
@@ -38,7 +38,7 @@ def is_wanted(session: Session, args: Namespace, since: float) -> bool:
     return not args.project or session.ran_in(args.project)
 
 
-def check_output(path: str, sessions: list[Session]) -> None:
+def check_output(path: str, sessions: list[SessionFiles]) -> None:
     """Refuse, before the long work, a page that cannot be written or would replace a transcript."""
     if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
         raise OverloopError(f"{path}: its folder does not exist")
@@ -49,7 +49,7 @@ def check_output(path: str, sessions: list[Session]) -> None:
         raise OverloopError(f"{path}: the page would overwrite a transcript; give --html a name such as report.html")
 
 
-def readings(jobs: list[Job], since: float) -> Iterator[tuple[Summary, Sums]]:
+def readings(jobs: list[Assignment], since: float) -> Iterator[tuple[Summary, Sums]]:
     """Yield what was read of each session that was active in the period, and warn of what could not be."""
     for summary, sums in survey(jobs):
         if summary.problem:
@@ -64,7 +64,7 @@ def scan(args: Namespace, config: Config) -> int:
     sessions = sessions_named(args.names)
     if args.html:
         check_output(args.html, sessions)
-    jobs = [Job(session, config, since) for session in sessions if is_wanted(session, args, since)]
+    jobs = [Assignment(session, config, since) for session in sessions if is_wanted(session, args, since)]
     report = Report(readings(jobs, since), args.top)
     if not sessions:
         places = ", ".join(args.names or history.history_folders())
@@ -83,5 +83,5 @@ def scan(args: Namespace, config: Config) -> int:
     elif args.html:
         overloop.tell(f"Wrote {args.html}. It quotes titles, paths and commands, so read it before you share it.")
     elif report.sessions:
-        print_report(report)
+        print_screen(report)
     return 0

@@ -39,7 +39,7 @@ def can_print(text: str) -> bool:
     return True
 
 
-def fitted(text: str, columns: int) -> str:
+def cut_to_columns(text: str, columns: int) -> str:
     """Cut a text to a width, as it will be printed."""
     if not can_print(text):
         encoding = sys.stdout.encoding or "ascii"
@@ -72,7 +72,7 @@ class Screen:
 
     def line(self, text: str) -> None:
         """Print one line, cut to fit."""
-        print(fitted(overloop.printable(text), self.width).rstrip())
+        print(cut_to_columns(overloop.printable(text), self.width).rstrip())
 
     def sentences(self, texts: Iterable[str], indent: str = INDENT) -> None:
         """Print each text on as many lines as it needs."""
@@ -145,7 +145,7 @@ def print_sessions(screen: Screen, report: Report) -> None:
             dollars(summary.bill.usd) if summary.bill.usd else short(summary.bill.tokens.total),
             wording.day_of(summary.last),
             wording.short_id(summary),
-            fitted(wording.plain(wording.last_name(summary.project)), PROJECT_COLUMNS),
+            cut_to_columns(wording.plain(wording.last_name(summary.project)), PROJECT_COLUMNS),
             wording.title_of(summary),
         ]
         for summary in report.dearest_sessions()
@@ -210,7 +210,7 @@ def print_advice(screen: Screen, report: Report) -> None:
         screen.step(*wording.advice_step(advice))
 
 
-def print_report(report: Report) -> None:
+def print_screen(report: Report) -> None:
     """Print the whole report. The advice comes last, where the eye is when the command ends."""
     screen = Screen()
     print_total(screen, report)

@@ -13,7 +13,7 @@ from overloop_replay.lines import Lines
 from overloop_replay.outcomes import Guarded
 from overloop_replay.outputs import Carried, dearest
 from overloop_replay.playback import TITLE_CHARS, Playback
-from overloop_replay.records import Request, Tokens
+from overloop_replay.records import ModelRequest, Tokens
 
 if TYPE_CHECKING:
     from collections.abc import Container
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from overloop import Config, Json
     from overloop_replay.advice import Setting
     from overloop_replay.cost import Turn
-    from overloop_replay.history import Session
-    from overloop_replay.outputs import Source
+    from overloop_replay.history import SessionFiles
+    from overloop_replay.outputs import OutputSource
 
 KEPT_SOURCES = 5000  # Past twice this many commands and files, the cheapest are forgotten.
 
@@ -31,7 +31,7 @@ KEPT_SOURCES = 5000  # Past twice this many commands and files, the cheapest are
 class Summary:
     """What is listed of one session."""
 
-    session: Session
+    session: SessionFiles
     title: str
     project: str
     first: float  # The times of its first and last requests, or 0.
@@ -53,7 +53,7 @@ class Sums:
         self.days: dict[str, Bill] = defaultdict(Bill)  # By local date; "" for requests with no time.
         self.unpriced: Counter[str] = Counter()  # Tokens, by model.
         self.savings: dict[Setting, Saving] = defaultdict(Saving)
-        self.carried: dict[Source, Carried] = {}
+        self.carried: dict[OutputSource, Carried] = {}
         self.guarded = Guarded()
         self.unlisted = Bill()  # What a log's own tallies have beyond its requests.
 
@@ -83,7 +83,7 @@ class Sums:
 class PricedSession:
     """A session that has been read, replayed and priced."""
 
-    def __init__(self, session: Session, config: Config, since: float, elsewhere: Container[int] = ()) -> None:
+    def __init__(self, session: SessionFiles, config: Config, since: float, elsewhere: Container[int] = ()) -> None:
         self.session = session
         self.lines = Lines()
         self.playback = Playback(config, session.reader, since, elsewhere)
@@ -118,7 +118,7 @@ class PricedSession:
             tallied = sum(getattr(tally, kind) for tally in self.playback.tallies)
             setattr(missing, kind, max(tallied - sum(getattr(turn.request.tokens, kind) for turn in main), 0))
         model = Counter(turn.request.model for turn in main).most_common(1)[0][0]
-        rates = self.price_list.rates(Request("", "", 0.0, model, Tokens()))
+        rates = self.price_list.rates(ModelRequest("", "", 0.0, model, Tokens()))
         sums.unlisted.tokens = missing
         sums.unlisted.spend.output = rates.of(missing)
         if rates is NO_RATES and missing.total:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from overloop import Config
-    from overloop_replay.history import Session
+    from overloop_replay.history import SessionFiles
     from overloop_replay.summary import Summary, Sums
 
 BYTES_FOR_A_PROCESS = 24 << 20  # Less is read in about the time that it takes to start one.
@@ -30,10 +30,10 @@ CLAIMS_AT_ONCE = 5000  # Compared in one pass, which bounds the memory.
 
 
 @dataclass
-class Job:
+class Assignment:
     """One session to read, less the requests before `since` and those that are counted `elsewhere`."""
 
-    session: Session
+    session: SessionFiles
     config: Config
     since: float
     elsewhere: array[int] = field(default_factory=lambda: array("Q"))
@@ -46,7 +46,7 @@ class Job:
 class Reading:
     """What came of a job, packed small, since all are held until it is known which are forks."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Assignment) -> None:
         priced = job.run()
         sums = priced.sums()
         summary = priced.summary(sums)
@@ -93,7 +93,7 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def processes_for(jobs: list[Job]) -> int:
+def processes_for(jobs: list[Assignment]) -> int:
     """Choose how many processes share the jobs."""
     if not jobs or jobs[0].config.similarity == "model":  # Each process would load the model.
         return 1
@@ -112,7 +112,7 @@ def collect_rarely() -> None:
     gc.set_threshold(20_000)
 
 
-def in_processes(jobs: list[Job], processes: int) -> Iterator[Reading]:
+def in_processes(jobs: list[Assignment], processes: int) -> Iterator[Reading]:
     """Yield the jobs' readings in order. Stop early if the system will not run the processes."""
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
@@ -129,7 +129,7 @@ def in_processes(jobs: list[Job], processes: int) -> Iterator[Reading]:
         pool.shutdown(cancel_futures=True)
 
 
-def read_all(jobs: list[Job]) -> list[Reading]:
+def read_all(jobs: list[Assignment]) -> list[Reading]:
     """Return the jobs' readings, with a count on the terminal meanwhile."""
     readings: list[Reading] = []
 
@@ -149,7 +149,7 @@ def read_all(jobs: list[Job]) -> list[Reading]:
     return readings
 
 
-def survey(jobs: list[Job]) -> Iterator[tuple[Summary, Sums]]:
+def survey(jobs: list[Assignment]) -> Iterator[tuple[Summary, Sums]]:
     """Yield each job's summary and sums. A job whose session holds copies learns which, and is run again."""
     collect_rarely()
     readings = read_all(jobs)

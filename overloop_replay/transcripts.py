@@ -10,17 +10,17 @@ import overloop
 from overloop import field
 from overloop_replay.files import find_files
 from overloop_replay.records import (
-    Call,
     Compaction,
+    ModelRequest,
     Opening,
-    Prompt,
     Reader,
-    Request,
     Restart,
-    Result,
-    Tally,
+    Subtotal,
     Title,
     Tokens,
+    ToolCall,
+    ToolResult,
+    UserText,
 )
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from overloop import Json
     from overloop_replay.lines import Lines
-    from overloop_replay.records import Record
+    from overloop_replay.records import Fact
 
 # Claude Code writes these in the user's name, and they are not prompts.
 NOT_PROMPTS = ("<local-command-", "<command-name>/compact", "<system-reminder>", "Caveat: ")
@@ -81,9 +81,9 @@ def tokens_in(usage: Json) -> Tokens:
     )
 
 
-def request_from(usage: Json, request_id: str, agent: str, when: float, model: str) -> Request:
+def request_from(usage: Json, request_id: str, agent: str, when: float, model: str) -> ModelRequest:
     """Return the request that the API's `usage` describes."""
-    request = Request(request_id, agent, when, model, tokens_in(usage))
+    request = ModelRequest(request_id, agent, when, model, tokens_in(usage))
     request.fast = usage.get("speed") == "fast"
     request.us_only = usage.get("inference_geo") == "us"
     request.searches = count_in(field(usage, "server_tool_use", dict), "web_search_requests")
@@ -98,13 +98,13 @@ def blocks_in(message: Json) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else []
 
 
-def prompt_in(text: str) -> Iterator[Record]:
+def prompt_in(text: str) -> Iterator[Fact]:
     """Yield the prompt, unless Claude Code wrote the text for itself."""
     if not text.lstrip().startswith(NOT_PROMPTS) or "</system-reminder>\n" in text.strip():
-        yield Prompt(text)
+        yield UserText(text)
 
 
-class Transcript:
+class ClaudeTranscript:
     """Turns the rows of one session into records."""
 
     def __init__(self, path: str, subagents: list[str]) -> None:
@@ -129,7 +129,7 @@ class Transcript:
             return str(row["parent_tool_use_id"])
         return ""
 
-    def records(self, rows: Iterator[tuple[float, str, Json]]) -> Iterator[Record]:
+    def records(self, rows: Iterator[tuple[float, str, Json]]) -> Iterator[Fact]:
         """Yield the records of all the rows."""
         for when, path, row in rows:
             self.began = self.began or when
@@ -149,13 +149,13 @@ class Transcript:
             elif kind == "system":
                 yield from self.system(row, self.agent_of(row, path))
             elif kind == "result":
-                yield Tally(tokens_in(field(row, "usage", dict)))
+                yield Subtotal(tokens_in(field(row, "usage", dict)))
             elif kind == "custom-title":
                 yield Title(field(row, "customTitle"), chosen=True)
             elif kind == "ai-title":
                 yield Title(field(row, "aiTitle"))
 
-    def assistant(self, row: Json, agent: str, when: float, outer: Json) -> Iterator[Record]:
+    def assistant(self, row: Json, agent: str, when: float, outer: Json) -> Iterator[Fact]:
         """Yield a message's request and calls. Its blocks come one to a row, and each row repeats the usage."""
         message = field(row, "message", dict)
         blocks = blocks_in(message)
@@ -179,9 +179,9 @@ class Transcript:
                 cwd = field(outer, "cwd") or self.cwd
                 version = field(outer, "version") or self.version
                 tool, tool_input = field(block, "name"), field(block, "input", dict)
-                yield Call(call_id, agent, when, message_id, tool, tool_input, cwd, version)
+                yield ToolCall(call_id, agent, when, message_id, tool, tool_input, cwd, version)
 
-    def user(self, row: Json, agent: str) -> Iterator[Record]:
+    def user(self, row: Json, agent: str) -> Iterator[Fact]:
         """Yield the results in a row, or its prompt."""
         self.answers[agent] += 1
         blocks = blocks_in(field(row, "message", dict))
@@ -189,11 +189,11 @@ class Transcript:
         output = row.get("toolUseResult", row.get("tool_use_result")) if len(blocks) == 1 else None
         for block in results:
             content = block.get("content") or ""
-            yield Result(field(block, "tool_use_id"), agent, content, bool(block.get("is_error")), output)
+            yield ToolResult(field(block, "tool_use_id"), agent, content, bool(block.get("is_error")), output)
         if not (results or agent or row.get("isMeta") or row.get("isCompactSummary") or row.get("isSynthetic")):
             yield from prompt_in(overloop.text_of(blocks))
 
-    def progress(self, row: Json, when: float) -> Iterator[Record]:
+    def progress(self, row: Json, when: float) -> Iterator[Fact]:
         """Yield a subagent's turn. Some versions keep these only inside the parent's `progress` rows."""
         data = field(row, "data", dict)
         agent = field(data, "agentId") or field(row, "parentToolUseID") or "sidechain"
@@ -205,7 +205,7 @@ class Transcript:
         elif inner.get("type") == "user":
             yield from self.user(inner, agent)
 
-    def attachment(self, row: Json, agent: str, when: float) -> Iterator[Record]:
+    def attachment(self, row: Json, agent: str, when: float) -> Iterator[Fact]:
         """Yield a prompt that was typed while the agent worked, or a request that is in no conversation."""
         attachment = field(row, "attachment", dict)
         if attachment.get("type") == "queued_command" and not agent:
@@ -218,7 +218,7 @@ class Transcript:
                 request.shared_as = name
                 yield request
 
-    def system(self, row: Json, agent: str) -> Iterator[Record]:
+    def system(self, row: Json, agent: str) -> Iterator[Fact]:
         """Yield a compaction, or the start of a later run in a stream-json log."""
         if row.get("subtype") in ("compact_boundary", "microcompact_boundary"):
             yield Compaction(agent)
@@ -231,13 +231,13 @@ class Transcript:
             self.version = field(row, "claude_code_version")
 
 
-def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Record]:
+def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Fact]:
     """Yield a session's records, its subagents' among them, in order of time."""
     paths = [path, *subagents]
     side_requests = os.path.join(without_ending(path), SIDE_REQUESTS)
     if os.path.isfile(side_requests):
         paths.append(side_requests)
-    return Transcript(path, subagents).records(lines.merged(paths, IGNORED_ROWS))
+    return ClaudeTranscript(path, subagents).records(lines.merged(paths, IGNORED_ROWS))
 
 
 READER = Reader(

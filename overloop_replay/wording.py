@@ -13,7 +13,7 @@ from overloop_replay.advice import COMPACTS_BELOW_WINDOW, WINDOW, WORTH_ADVISING
 if TYPE_CHECKING:
     from overloop import Json
     from overloop_replay.advice import Advice
-    from overloop_replay.outputs import Source
+    from overloop_replay.outputs import OutputSource
     from overloop_replay.report import Report
     from overloop_replay.summary import Summary
 
@@ -82,7 +82,7 @@ def short_id(summary: Summary) -> str:
     return overloop.printable(summary.session.id[:ID_CHARS])
 
 
-def source_name(source: Source, report: Report, width: int = 200) -> str:
+def source_name(source: OutputSource, report: Report, width: int = 200) -> str:
     """Name a command or a file. A file is named from its project's folder on, and a long path loses its start."""
     tool, name = source
     if tool == "Read":
