@@ -46,7 +46,8 @@ UNGUARDED = ("report_intent", "task_complete")
 NOT_FROM_THE_PERSON = ("<system_notification>", "You have not yet marked the task as complete")
 
 SHELL_ID = "shellId: "
-EXITED = " completed with exit code "
+EXITED = " with exit code "
+EXITED_UNNAMED = "<exited with exit code "  # Older versions do not name the shell.
 SAVED = "Output too large to read at once"
 
 
@@ -101,7 +102,7 @@ class ShellText:
     def __init__(self, text: str) -> None:
         self.output = text
         self.status = ""
-        mention = text.rfind(SHELL_ID)
+        mention = max(text.rfind(SHELL_ID), text.rfind(EXITED_UNNAMED))
         start = text.rfind("\n", 0, max(mention, 0)) + 1
         if mention >= 0 and text.startswith("<", start):
             self.output = text[:start].removesuffix("\n")

@@ -171,6 +171,12 @@ def test_copilot_failures_differ_only_in_what_copilot_adds(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("code", "findings"), [(2, [(3, "repeat", "deny")]), (0, [])])
+def test_an_older_copilot_gives_an_exit_code_in_other_words(tmp_path, code, findings):
+    call = "bash", {"command": "make"}, f"no rule\n<exited with exit code {code}>"
+    assert [one for one in found(copilot_session(tmp_path, "Go.", call, call, call)) if one[2] == "deny"] == findings
+
+
 def test_copilot_calls_that_overloop_blocked(tmp_path):
     blocked = "bash", {"command": "make"}, "Denied by preToolUse hook: overloop: blocked."
     path = copilot_session(tmp_path, "Go.", failure(1), failure(2), blocked)
