@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from overloop import price_of
+from overloop_hosts.prices import price_of
 from overloop_replay.records import ModelRequest, Tokens
 
 if TYPE_CHECKING:
     from overloop import Config, Json, Price
 
+DAY_SECONDS = 86400
 US_ONLY = 1.1  # What inference that is kept in the United States multiplies every rate by.
 SEARCH_USD = 0.01  # One web search by the API.
 SHRUNK = 0.5  # A context that falls below this share of its size was compacted or cleared, whatever the file says.
 MISSED = 0.25  # A request that sends this share of its context anew, though it had been sent before, missed the cache.
 
 
-@dataclass(frozen=True)
-class Rates:
+class Rates(NamedTuple):
     """Dollars for one token of each kind."""
 
     input: float = 0.0
@@ -45,14 +45,14 @@ class PriceList:
 
     def __init__(self, config: Config) -> None:
         self.extra = config.prices
-        self.prices: dict[str, Price | None] = {}
-        self.scaled: dict[tuple[str, float], Rates] = {}
+        self.prices: dict[tuple[str, float], Price | None] = {}  # By model and day.
 
     def rates(self, request: ModelRequest) -> Rates:
         """Return the rates, which are NO_RATES for a model that has no price."""
-        if request.model not in self.prices:
-            self.prices[request.model] = price_of(request.model, self.extra)
-        price = self.prices[request.model]
+        key = request.model, request.time // DAY_SECONDS
+        if key not in self.prices:
+            self.prices[key] = price_of(request.model, self.extra, request.time)
+        price = self.prices[key]
         if price is None:
             return NO_RATES
         scale = 1e-6
@@ -60,12 +60,12 @@ class PriceList:
             scale *= price.fast
         if request.us_only:
             scale *= US_ONLY
+        sent = received = scale
         if request.tokens.context > price.long_prompt:
-            scale *= price.long
-        if (request.model, scale) not in self.scaled:
-            listed = price.input, price.output, price.cache_read, price.cache_write, price.cache_write_1h
-            self.scaled[request.model, scale] = Rates(*(rate * scale for rate in listed))
-        return self.scaled[request.model, scale]
+            sent *= price.long
+            received *= getattr(price, "long_output", price.long)
+        cache = price.cache_read * sent, price.cache_write * sent, price.cache_write_1h * sent
+        return Rates(price.input * sent, price.output * received, *cache)
 
 
 @dataclass

@@ -1,0 +1,104 @@
+"""The list prices of models other than Claude, and the one place to ask for any model's price.
+
+The figures were taken on 2026-12-25 from the price data in the package litellm 1.114.2, and are each maker's own API
+prices. Those marked [g] are from genai-prices 0.4.0, and those marked [c] are what ccusage 20.0.24 charges. One price
+serves for all dates, so a session from before a change of price is valued at the newer one.
+
+Hooks import this module, so it imports nothing that they do not have.
+"""
+
+from __future__ import annotations
+
+import overloop
+from overloop import Price
+
+# A longer prompt doubles each rate, except that of output.
+OVER_200K = {"long_prompt": 200_000, "long": 2, "long_output": 1.5}
+OVER_272K = {"long_prompt": 272_000, "long": 2, "long_output": 1.5}
+RECENT_GPT = {**OVER_272K, "fast": 2}
+
+# names: (input, output, cache_read, the other attributes of its Price)
+OTHER_PRICES: dict[str, tuple[float, float, float, dict[str, float]]] = {
+    "gpt-4.1 o3": (2, 8, 0.5, {"fast": 1.75}),
+    "gpt-4.1-mini": (0.4, 1.6, 0.1, {"fast": 1.75}),
+    "gpt-4o": (2.5, 10, 1.25, {"fast": 1.7}),
+    "gpt-4o-mini": (0.15, 0.6, 0.075, {}),
+    "o4-mini": (1.1, 4.4, 0.275, {}),
+    "codex-mini": (1.5, 6, 0.375, {}),  # [g]
+    "gpt-5 gpt-5.1": (1.25, 10, 0.125, {"fast": 2}),
+    "gpt-5-codex gpt-5.1-codex gpt-5.1-codex-max": (1.25, 10, 0.125, {}),
+    "gpt-5-mini": (0.25, 2, 0.025, {"fast": 1.8}),
+    "gpt-5.1-codex-mini": (0.25, 2, 0.025, {}),
+    "gpt-5-nano": (0.05, 0.4, 0.005, {}),
+    "gpt-5.2 gpt-5.3-codex": (1.75, 14, 0.175, {"fast": 2}),
+    "gpt-5.2-codex": (1.75, 14, 0.175, {}),
+    "gpt-5.4": (2.5, 15, 0.25, RECENT_GPT),
+    "gpt-5.4-mini": (0.75, 4.5, 0.075, {"fast": 2}),
+    "gpt-5.4-nano": (0.2, 1.25, 0.02, {}),
+    "gpt-5.5": (5, 30, 0.5, {**OVER_272K, "fast": 2.5}),
+    "gpt-5.6 gpt-5.6-sol": (4, 20, 0.4, RECENT_GPT),  # [c] It is a promotion's price. litellm has 5, 30 and 0.5.
+    "gpt-5.6-terra": (2, 12, 0.2, RECENT_GPT),
+    "gpt-5.6-luna": (0.2, 1.2, 0.02, RECENT_GPT),
+    "gpt-6-astra": (10, 50, 1, RECENT_GPT),
+    "gpt-6-sol": (2, 10, 0.2, RECENT_GPT),
+    "gpt-6-luna": (0.1, 0.5, 0.01, RECENT_GPT),
+    "gpt-6.1-sol gpt-6.2-sol": (2, 10, 0.1, RECENT_GPT),
+    "gpt-6.1-terra": (1, 5, 0.05, RECENT_GPT),
+    "gpt-6.2-astra": (8, 40, 0.4, RECENT_GPT),
+    "gpt-6.3-astra": (8, 40, 0.4, RECENT_GPT),  # [g]
+    "gpt-daybreak-blue": (5, 30, 0.5, OVER_272K),
+    "gpt-daybreak-red": (12.5, 75, 1.25, OVER_272K),
+    "gemini-2.5-pro": (1.25, 10, 0.125, OVER_200K),
+    "gemini-2.5-flash": (0.3, 2.5, 0.03, {}),
+    "gemini-3-pro gemini-3.1-pro": (2, 12, 0.2, OVER_200K),
+    "gemini-3-flash": (0.5, 3, 0.05, {}),
+    "gemini-3.5-flash": (1.5, 9, 0.15, {}),
+    "gemini-3.6-flash gemini-3.7-flash gemini-3.8-flash": (0.75, 3.75, 0.075, {}),
+    "glm-4.5 glm-4.6 glm-4.7": (0.6, 2.2, 0.11, {}),
+    "glm-4.5-air": (0.2, 1.1, 0.2, {}),  # No lower rate is listed for its cache.
+    "glm-5": (1, 3.2, 0.2, {}),
+    "glm-5.1 glm-5.2 glm-5.3": (1.4, 4.4, 0.26, {}),
+    "glm-5.3-flash": (0.15, 0.5, 0.03, {}),
+    "kimi-k2-0905 kimi-k2-thinking": (0.6, 2.5, 0.15, {}),  # [g]
+    "kimi-k2.5": (0.6, 3, 0.1, {}),
+    "kimi-k2.6": (0.95, 4, 0.16, {}),
+    "kimi-k2.7-code": (0.95, 4, 0.19, {}),
+    "kimi-k3": (3, 15, 0.3, {"cache_write": 3}),
+    "kimi-k3.1-pro": (2, 10, 0.2, {"cache_write": 2}),
+    "deepseek-chat deepseek-reasoner": (0.28, 0.42, 0.028, {}),
+    "deepseek-flash deepseek-v4-flash": (0.3, 1.2, 0.006, {}),
+    "deepseek-v4-pro": (1.32, 3.96, 0.044, {}),
+    "minimax-m2 minimax-m2.1 minimax-m2.5": (0.3, 1.2, 0.03, {}),
+    "minimax-m3": (0.3, 1.2, 0.06, {"long_prompt": 512_000, "long": 2}),
+    "grok-code-fast-1": (1, 2, 0.2, {"long_prompt": 200_000, "long": 2}),
+    "grok-4.6 grok-4.7": (2, 6, 0.5, {"long_prompt": 200_000, "long": 2}),
+}
+
+# Codex's reviewer of approvals has no price of its own. It is valued as the model that ccusage takes to be behind it.
+REVIEWER = "codex-auto-review"
+REVIEWER_CHANGED = 1785369600  # 2026-07-30
+
+
+def listed_name(model: str) -> str:
+    """Return `gpt-5.4` for `openai/GPT-5.4-2026-03-05`: no provider, date, `[1m]`, `-latest` or `-preview`."""
+    name = model.lower().rpartition("/")[2].partition("[")[0]
+    start, *date = name.rsplit("-", 3)
+    if [len(part) for part in date if part.isdigit()] == [4, 2, 2]:
+        name = start
+    return name.removesuffix("-latest").removesuffix("-preview")
+
+
+def price_of(model: str, extra: dict[str, dict[str, float]], when: float = 0.0) -> Price | None:
+    """Return a model's prices from the config's `extra`, or else from a table. `when` dates a past request.
+
+    A Price with a `long_output` multiplies the output of a long prompt by that, and not by its `long`.
+    """
+    name = listed_name(model)
+    if price := overloop.price_of(model, extra) or overloop.price_of(name, extra):
+        return price
+    if name == REVIEWER:
+        return price_of("gpt-5.4" if 0 < when < REVIEWER_CHANGED else "gpt-5.6-luna", extra)
+    for names, (input, output, cache_read, others) in OTHER_PRICES.items():
+        if name in names.split():
+            return Price(input, output, cache_read, **others)
+    return None
