@@ -111,7 +111,7 @@ def marker(kind: str, x: str, y: float, title: str) -> str:
 def main_turns(priced: PricedSession) -> list[Turn]:
     """Return the requests of the session's main agent or, if it made none, of its busiest."""
     contexts = [[turn for turn in context if turn.counted] for context in priced.contexts]
-    main = [turn for context in contexts for turn in context if not turn.request.agent]
+    main = [turn for context in contexts for turn in context if not (turn.request.agent or turn.request.is_aside)]
     return main or max(contexts, key=len, default=[])
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from overloop import field, newest
 from overloop_hosts import codex_rollout as rollout
 from overloop_hosts.codex import HOST, codex_home
-from overloop_replay.codex_calls import STILL_RUNNING, use_of_item, use_of_request
+from overloop_replay.codex_calls import STILL_RUNNING, only_waits, use_of_item, use_of_request
 from overloop_replay.lines import Lines
 from overloop_replay.records import Compaction, ModelRequest, Opening, Reader, Tokens, ToolCall, ToolResult, UserText
 from overloop_replay.transcripts import count_in, without_ending
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 ROLLOUT_NAME = re.compile(r"^rollout-\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-")
 DAY_FOLDER = re.compile(r"\d{4}[/\\]\d\d[/\\]\d\d$")
+# An older fork begins with its parent's counts of tokens, stamped as they were copied. No request is this quick.
+COPYING_SECONDS = 1.0
+FAST_TIERS = ("priority", "fast")
 REMEMBERED = 200  # Requests that await their output, and commands that are still running.
 
 
@@ -39,14 +42,23 @@ def opening_of(path: str) -> Json:
     return field(row, "payload", dict) if row.get("type") == "session_meta" else {}
 
 
+def parent_of(opening: Json) -> str:
+    """Return the thread that started a subagent, or nothing for a session's main thread."""
+    spawn = field(field(opening.get("source"), "subagent", dict), "thread_spawn", dict)
+    return str(field(opening, "parent_thread_id") or field(spawn, "parent_thread_id"))
+
+
 @functools.lru_cache(maxsize=16)
 def subagents_by_session(folders: str) -> dict[str, list[str]]:
-    """Find the subagents' transcripts in the folders that match a pattern."""
+    """Find the subagents' transcripts in the folders that match a pattern. A subagent's own go to its session."""
     found: dict[str, list[str]] = {}
+    sessions: dict[str, str] = {}  # By subagent. The files are in order of time, so a parent comes before its child.
     for path in sorted(glob.glob(os.path.join(folders, "rollout-*.jsonl*"))):
         opening = opening_of(path)
-        if parent := field(opening, "parent_thread_id"):
-            found.setdefault(field(opening, "session_id") or parent, []).append(os.path.normpath(path))
+        if parent := parent_of(opening):
+            session = field(opening, "session_id") or sessions.get(parent, parent)
+            sessions[field(opening, "id")] = session
+            found.setdefault(session, []).append(os.path.normpath(path))
     return found
 
 
@@ -83,9 +95,13 @@ class Thread:
     def __init__(self, path: str, agent: str) -> None:
         self.path = path
         self.agent = agent
+        self.id = ""
         self.cwd = ""
         self.model = ""
         self.first_own_row = 0  # A subagent's file may begin with a copy of its parent's.
+        self.copying_until = 0.0
+        self.is_fast = False
+        self.waits: list[bool] = []  # For each tool that the message under way has asked for.
         self.messages = 0  # How many have ended.
         self.has_usage_records = False  # Older versions keep only a running count.
         self.counted_tokens = 0
@@ -104,21 +120,28 @@ class Thread:
         if field(row, "ordinal", int) < self.first_own_row:
             return
         if kind == "session_meta" and not self.cwd:
-            self.cwd = field(payload, "cwd")
+            self.id, self.cwd = field(payload, "id"), field(payload, "cwd")
             self.first_own_row = field(payload, "subagent_history_start_ordinal", int)
-            yield Opening(self.cwd, when)
+            if when and payload.get("forked_from_id") and not self.first_own_row:
+                self.copying_until = when + COPYING_SECONDS
+            yield Opening(self.cwd, when, is_subagent=not self.agent and bool(parent_of(payload)))
+        elif kind == "thread_settings_applied":
+            self.is_fast = field(payload.get("thread_settings"), "service_tier") in FAST_TIERS
         elif kind == "turn_context":
             self.cwd = field(payload, "cwd") or self.cwd
             self.model = field(payload, "model") or self.model
         elif kind == "token_usage_record":
             self.has_usage_records = True
             self.model = field(payload, "model") or self.model
-            yield self.request(field(payload, "usage", dict), when, field(payload, "response_id"))
+            total = count_in(field(payload, "thread_token_usage", dict), "total_tokens")
+            response = field(payload, "response_id")
+            yield self.request(field(payload, "usage", dict), when, response and f"{response} {total}")
         elif kind == "token_count" and not self.has_usage_records:
             yield from self.running_count(field(payload, "info", dict), when)
         elif kind in rollout.REQUESTS:
             asked = Asked(payload, self.message(), when)
             self.last_call_id = asked.id
+            self.waits.append(only_waits(asked))
             newest(self.pending, asked.id, asked, REMEMBERED)
         elif kind in rollout.OUTPUTS:
             yield from self.answered(field(payload, "call_id"), rollout.text_in(payload.get("output")))
@@ -132,6 +155,9 @@ class Thread:
     def request(self, usage: Json, when: float, shared_as: str) -> ModelRequest:
         """End a message, and return its request."""
         request = ModelRequest(self.message(), self.agent, when, self.model, tokens_in(usage), shared_as)
+        request.fast = self.is_fast
+        request.waits = bool(self.waits) and all(self.waits)
+        self.waits = []
         self.messages += 1
         return request
 
@@ -140,8 +166,13 @@ class Thread:
         total = count_in(field(info, "total_token_usage", dict), "total_tokens")
         if total and total != self.counted_tokens:
             self.counted_tokens = total
-            shared_as = f"{self.last_call_id} {total}" if self.last_call_id else ""
-            yield self.request(field(info, "last_token_usage", dict), when, shared_as)
+            request = self.request(
+                field(info, "last_token_usage", dict), when, f"{self.last_call_id or self.id} {total}"
+            )
+            if when < self.copying_until:
+                request.is_copy = True
+                self.copying_until = max(self.copying_until, when + COPYING_SECONDS)
+            yield request
 
     def completed(self, item: Json, when: float) -> Iterator[Fact]:
         """Yield a prompt, a command or a patch that Codex has recorded."""
@@ -167,7 +198,9 @@ class Thread:
             yield from self.used(use_of_request(asked, output), asked.id, asked.message, asked.time)
 
     def used(self, use: Use, call_id: str, message: str, when: float) -> Iterator[Fact]:
-        """Yield a call and its result."""
+        """Yield a call and its result, unless they were copied from the parent."""
+        if when < self.copying_until and not self.has_usage_records:
+            return
         cwd = os.path.join(self.cwd, use.cwd) if use.cwd else self.cwd
         yield ToolCall(call_id, self.agent, when, message, use.tool, use.input, cwd)
         yield ToolResult(call_id, self.agent, use.text, use.failed)

@@ -12,6 +12,7 @@ import overloop
 from overloop import OverloopError, field
 from overloop_hosts.codex_tools import PATCH_REJECTED, asked_with, translated
 from overloop_hosts.common import shell_result
+from overloop_replay.waiting import is_wait
 
 if TYPE_CHECKING:
     from typing import Any
@@ -110,6 +111,16 @@ def asked_of(request: Request) -> Use:
         use.cwd = field(arguments, "workdir")
         return use
     return Use(*translated(request.tool, arguments if isinstance(arguments, dict) else {"input": request.source}))
+
+
+def only_waits(request: Request) -> bool:
+    """Tell whether a request does nothing but poll or sleep."""
+    if request.mentions("write_stdin"):
+        return not request.types_input() and request.source.count("tools.") <= request.mentions("write_stdin")
+    if request.is_script() and "tools." not in request.source:
+        return "setTimeout(" in request.source
+    use = asked_of(request)
+    return is_wait(use.tool, use.input)
 
 
 def use_of_request(request: Request, output: str) -> Use:

@@ -1,9 +1,16 @@
-"""Reads GitHub Copilot CLI's transcripts."""
+"""Reads GitHub Copilot CLI's transcripts.
+
+Newer versions record each request's tokens. Older ones record only its output, and each model's totals when a run shuts
+down. Those totals are shared evenly among the run's requests, and a run that never shut down has only its output.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
+from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from overloop import field
@@ -32,6 +39,7 @@ if TYPE_CHECKING:
 
 # Bulky rows that repeat what others say.
 IGNORED_ROWS = ('{"type":"hook.', '{"type":"system.message"')
+MOST_UNSEEN_REQUESTS = 10_000
 CUT_ABOVE_CHARS = 20 << 10  # Copilot saves a longer output,
 CUT_SHOWN_CHARS = 870  # and shows about this much: its start, in a notice.
 # What Copilot puts between a result and a hook's remark on it.
@@ -69,13 +77,38 @@ def error_text(error: Json) -> str:
     return reason if reason.startswith("overloop: ") else REFUSED + message
 
 
+def shares_of(total: int, weights: list[int]) -> list[int]:
+    """Divide a count in proportion, with nothing lost to rounding."""
+    whole = sum(weights)
+    marks = [total * so_far // whole for so_far in itertools.accumulate(weights, initial=0)]
+    return [after - before for before, after in zip(marks, marks[1:])]
+
+
+def with_totals(requests: list[ModelRequest], totals: Tokens) -> Iterator[ModelRequest]:
+    """Yield one model's requests with their shares of its totals."""
+    outputs = [request.tokens.output for request in requests]
+    evenly = [1] * len(requests)
+    kinds = (
+        shares_of(totals.input, evenly),
+        shares_of(totals.output, outputs if any(outputs) else evenly),
+        shares_of(totals.cache_read, evenly),
+        shares_of(totals.cache_write, evenly),
+    )
+    for request, counts in zip(requests, zip(*kinds)):
+        yield replace(request, tokens=Tokens(*counts), precision="mean")
+
+
 class CopilotTranscript:
     """Turns the rows of one session into records."""
 
     def __init__(self) -> None:
         self.cwd = ""
         self.requests: dict[str, str] = {}  # Each agent's latest.
-        self.open_calls: dict[str, ToolCall] = {}
+        self.open_calls: dict[str, list[ToolCall]] = {}  # By id, which a provider may give to more than one.
+        self.model = ""
+        self.uses: Counter[tuple[str, str]] = Counter()  # Of each request's id, by each kind of row.
+        self.has_usage_records = False
+        self.unsettled: list[ModelRequest] = []  # This run's requests, with their output, while it has no totals.
 
     def records(self, row: Json) -> Iterator[Fact]:
         """Yield the records of one row."""
@@ -84,21 +117,25 @@ class CopilotTranscript:
         if kind in ("session.start", "session.resume", "session.context_changed"):
             self.cwd = field(data.get("context"), "cwd") or field(data, "cwd") or self.cwd
             yield Opening(self.cwd, when)
+            if kind != "session.context_changed":
+                yield from self.end_run({}, when, "")
+                self.model = field(data, "selectedModel") or self.model
+        elif kind == "session.shutdown":
+            metrics = {} if self.has_usage_records else field(data, "modelMetrics", dict)
+            yield from self.end_run(metrics, when, field(row, "id"))
+        elif kind == "session.model_change":
+            self.model = field(data, "newModel") or self.model
         elif kind == "session.usage_record":
+            self.has_usage_records = True
             usage = field(data, "usage", dict)
-            name = field(usage, "apiCallId") or field(row, "id")
-            self.requests[agent] = name
-            yield ModelRequest(name, agent, when, field(usage, "model"), tokens_in(usage), shared_as=name)
+            request = self.request(row, usage, agent, when)
+            yield replace(request, tokens=tokens_in(usage), shared_as=f"{request.id} {when}")
         elif kind == "assistant.message":
-            name = field(data, "apiCallId") or field(row, "id")
-            self.requests[agent] = name
-            yield ModelRequest(
-                name, agent, when, field(data, "model"), Tokens(), text_chars=len(field(data, "content"))
-            )
+            yield from self.message(row, data, agent, when)
         elif kind == "tool.execution_start":
             yield from self.call(data, agent, when)
-        elif kind == "tool.execution_complete" and (call := self.open_calls.pop(field(data, "toolCallId"), None)):
-            yield self.result(call, data)
+        elif kind == "tool.execution_complete" and (calls := self.open_calls.get(field(data, "toolCallId"))):
+            yield self.result(calls.pop(0), data)
         elif kind in ("user.message", "system.notification") and not agent:
             text = field(data, "content")
             yield UserText(NOTIFICATION + text if text.lstrip().startswith(tools.NOT_FROM_THE_PERSON) else text)
@@ -107,13 +144,43 @@ class CopilotTranscript:
         elif kind == "session.title_changed":
             yield Title(field(data, "title"))
 
+    def request(self, row: Json, given: Json, agent: str, when: float) -> ModelRequest:
+        """Return the request of a message or of a usage record. The nth of each with one id are the same request."""
+        name = field(given, "apiCallId") or field(row, "id")
+        self.uses[row["type"], name] += 1
+        self.requests[agent] = f"{name} {self.uses[row['type'], name]}"
+        return ModelRequest(self.requests[agent], agent, when, field(given, "model") or self.model, Tokens())
+
+    def message(self, row: Json, data: Json, agent: str, when: float) -> Iterator[Fact]:
+        """Yield a message's request, whose tokens are known from another row or when the run ends."""
+        request = self.request(row, data, agent, when)
+        request.text_chars = len(field(data, "content"))
+        if not self.has_usage_records:
+            request.shared_as = field(row, "id")
+            output = Tokens(output=count_in(data, "outputTokens"))
+            self.unsettled.append(replace(request, tokens=output, text_chars=0, precision="output"))
+        yield request
+
+    def end_run(self, metrics: Json, when: float, row_id: str) -> Iterator[Fact]:
+        """Yield the run's requests again, with their tokens. `metrics` has each model's totals, if it shut down."""
+        requests, self.unsettled = self.unsettled, []
+        if not metrics:
+            yield from requests
+        for model, used in metrics.items():
+            own = [request for request in requests if request.model == model]
+            made = min(count_in(field(used, "requests", dict), "count"), MOST_UNSEEN_REQUESTS)
+            for number in range(len(own), max(made, 1)):  # Those that left no message under this model's name.
+                name = f"{row_id} {when} {model} {number}"
+                own.append(ModelRequest(name, "", when, model, Tokens(), shared_as=row_id and name, is_aside=True))
+            yield from with_totals(own, tokens_in(field(used, "usage", dict)))
+
     def call(self, data: Json, agent: str, when: float) -> Iterator[Fact]:
         """Yield a call, unless the guards would never see it."""
         name, call_id = field(data, "toolName"), field(data, "toolCallId")
         if call_id and name not in tools.UNGUARDED:
             tool, arguments = tools.translated(name, data.get("arguments"))
             call = ToolCall(call_id, agent, when, self.requests.get(agent, call_id), tool, arguments, self.cwd)
-            self.open_calls[call_id] = call
+            self.open_calls.setdefault(call_id, []).append(call)
             yield call
 
     def result(self, call: ToolCall, data: Json) -> ToolResult:
@@ -135,6 +202,7 @@ def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Fact]:
     transcript = CopilotTranscript()
     for row in lines.rows(path, IGNORED_ROWS):
         yield from transcript.records(row)
+    yield from transcript.end_run({}, 0.0, "")
 
 
 READER = Reader(

@@ -61,7 +61,7 @@ class PriceList:
         if request.us_only:
             scale *= US_ONLY
         sent = received = scale
-        if request.tokens.context > price.long_prompt:
+        if request.size > price.long_prompt:
             sent *= price.long
             received *= getattr(price, "long_output", price.long)
         cache = price.cache_read * sent, price.cache_write * sent, price.cache_write_1h * sent
@@ -97,6 +97,7 @@ class Bill:
         self.requests = 0
         self.priced_requests = 0
         self.tokens = Tokens()
+        self.resent = 0  # Of the tokens that were not read from the cache, those that had been sent before.
         self.spend = Spend()
 
     @property
@@ -108,6 +109,15 @@ class Bill:
     def usd_per_request(self) -> float:
         """Return the mean price of the requests that have one."""
         return self.usd / max(self.priced_requests, 1)
+
+    def tokens_by_cause(self) -> dict[str, int]:
+        """Return the tokens, under the names that a Spend has for their dollars."""
+        return {
+            "context_reads": self.tokens.cache_read,
+            "new_context": self.tokens.context - self.tokens.cache_read - self.resent,
+            "cache_rewrites": self.resent,
+            "output": self.tokens.output,
+        }
 
     @property
     def mean_context(self) -> float:
@@ -128,6 +138,7 @@ class Bill:
         if turn.rates is not NO_RATES:
             self.priced_requests += 1
         self.add_tokens(turn.request.tokens)
+        self.resent += turn.resent
         self.spend.add(turn.spend)
 
     def add(self, other: Bill) -> None:
@@ -135,6 +146,7 @@ class Bill:
         self.requests += other.requests
         self.priced_requests += other.priced_requests
         self.add_tokens(other.tokens)
+        self.resent += other.resent
         self.spend.add(other.spend)
 
     def usage(self) -> Json:
@@ -149,7 +161,7 @@ class Bill:
 
 
 class Turn:
-    """A request in its place in an agent's context. `price_context` fills in all that has a default here."""
+    """A request in its place in an agent's context. `price_context` fills in its size and all that rests on prices."""
 
     rates = NO_RATES
     spend = Spend()
@@ -158,11 +170,22 @@ class Turn:
     new_rate = 0.0  # What this request paid for a token that was new to the context.
     old_rate = 0.0  # What it paid, on average, for one that was not.
     carry = 0.0  # All that later requests pay for one token that enters the context after this one.
+    carriers = 0  # How many requests those are.
+    startup_tokens = 0  # The part of its context that its agent's first request had already sent,
+    startup_usd = 0.0  # and what it paid for that.
+    starts_afresh = False  # It is the first of its context, or the first after a compaction.
+    calls_wait = False  # It made calls, and all of them only wait.
 
-    def __init__(self, request: ModelRequest, counted: bool, starts_afresh: bool) -> None:
+    def __init__(self, request: ModelRequest, is_copy: bool, is_early: bool) -> None:
         self.request = request
-        self.counted = counted  # Not if it is before the period, or is counted in another file.
-        self.starts_afresh = starts_afresh  # It is the first of its context, or the first after a compaction.
+        self.is_copy = is_copy  # Another session made it.
+        self.is_early = is_early  # It is from before the period.
+        self.counted = not (is_copy or is_early)
+
+    @property
+    def waits(self) -> bool:
+        """Tell whether the request did nothing but poll or sleep."""
+        return self.calls_wait if self.request.waits is None else self.request.waits
 
     @property
     def missed_cache(self) -> bool:
@@ -170,11 +193,14 @@ class Turn:
         return self.resent > MISSED * self.size
 
 
-def price_turn(turn: Turn, size_before: int) -> None:
-    """Split a request's price by cause."""
+def price_turn(turn: Turn, size_before: int, startup: int) -> None:
+    """Split a request's price by cause. Where its context is not known, nothing is put down to a cache miss."""
     tokens, rates = turn.request.tokens, turn.rates
-    uncached = turn.size - tokens.cache_read
-    added = min(uncached, max(turn.size - size_before, 0))
+    sent = tokens.context
+    added = uncached = sent - tokens.cache_read
+    if turn.request.precision == "exact":
+        added = min(uncached, max(turn.size - size_before, 0))
+        turn.startup_tokens = min(startup, turn.size)
     turn.resent = uncached - added
     turn.new_rate = rates.of_uncached(tokens) / uncached if uncached else rates.cache_write
     turn.spend = Spend(
@@ -185,33 +211,40 @@ def price_turn(turn: Turn, size_before: int) -> None:
     )
     if rates is not NO_RATES:
         turn.spend.new_context += turn.request.searches * SEARCH_USD
-    if old := turn.size - added:
+    if old := sent - added:
         turn.old_rate = (turn.spend.context_reads + turn.spend.cache_rewrites) / old
+    cached = min(turn.startup_tokens, tokens.cache_read)  # A cache holds the start of a context.
+    turn.startup_usd = cached * rates.cache_read + (turn.startup_tokens - cached) * turn.new_rate
 
 
 def price_context(turns: list[Turn], price_list: PriceList) -> list[Turn]:
     """Price one agent's requests. Return those that record any tokens."""
     used: list[Turn] = []
-    size_before = 0
+    size_before = startup = 0
     for turn in turns:
         if turn.starts_afresh:
             size_before = 0
         if not turn.request.tokens.total:
             continue
-        turn.size = turn.request.tokens.context
+        turn.size = turn.request.size
         if turn.size < SHRUNK * size_before:
             size_before = 0
         turn.starts_afresh = not size_before
+        if not turn.request.is_aside:
+            startup = startup or turn.size
         if turn.counted:
             turn.rates = price_list.rates(turn.request)
-        price_turn(turn, size_before)
+        price_turn(turn, size_before, startup)
         size_before = turn.size
         used.append(turn)
     entering = staying = 0.0
+    carriers = 0
     for turn in reversed(used):
-        turn.carry = entering
+        turn.carry, turn.carriers = entering, carriers
         entering = turn.new_rate + staying
         staying += turn.old_rate
+        carriers += turn.counted
         if turn.starts_afresh:
             entering = staying = 0.0
+            carriers = 0
     return used

@@ -11,13 +11,12 @@ from overloop_replay.files import find_files
 from overloop_replay.lines import Lines
 from overloop_replay.readers import READERS, reader_for
 from overloop_replay.records import Opening
+from overloop_replay.transcripts import ENDINGS
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from overloop_replay.records import Fact, Reader
-
-ENDINGS = (".jsonl", ".jsonl.gz")
 
 
 @dataclass
@@ -40,7 +39,7 @@ class SessionFiles:
 
     def statuses(self) -> Iterator[os.stat_result]:
         """Yield the status of each file that is still there."""
-        for path in (self.path, *self.subagent_files):
+        for path in (self.path, *self.subagent_files, *self.reader.side_files(self.path)):
             try:
                 yield os.stat(path)
             except OSError:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import hashlib
 import heapq
 import io
+import itertools
 import json
+import sys
 import zlib
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TextIO
@@ -19,10 +22,20 @@ if TYPE_CHECKING:
 
     from overloop import Json
 
+READ_ERRORS: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, UnicodeError)
+READS_ZSTD = False
+if sys.version_info >= (3, 14):
+    with contextlib.suppress(ImportError):  # A Python can be built without it.
+        from compression import zstd
+
+        READ_ERRORS += (zstd.ZstdError,)
+        READS_ZSTD = True
+
 BUFFER_BYTES = 64 << 10
 LONG_LINE = 1 << 20  # A longer line is read in pieces of this many characters, and its long strings are shortened.
 STRING_ENDS = 128 << 10  # Kept of each end of such a string: more than an agent shows its model of one result.
 CROWDED_STRING_ENDS = 1 << 10  # Kept once the shortened line is itself long.
+ROWS_TO_A_TIME = 1000  # A file that has no time within so many rows is taken to begin without one.
 LONGEST_ESCAPE = len(r"\u0000")
 
 decode = json.JSONDecoder().raw_decode
@@ -51,6 +64,8 @@ def open_text(path: str) -> TextIO:
     stream: Any = io.BufferedReader(Reopened(path), BUFFER_BYTES)
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = gzip.GzipFile(fileobj=stream)
+    elif sys.version_info >= (3, 14) and READS_ZSTD and path.lower().endswith(".zst"):
+        stream = zstd.ZstdFile(stream)
     encoding = overloop.encoding_of(stream.peek(2)[:2])
     text = io.TextIOWrapper(stream, encoding.removesuffix("-sig"), "replace", newline="\n")
     text._CHUNK_SIZE = BUFFER_BYTES  # type: ignore[attr-defined]  # Or it would reopen the file for each 8 KB.
@@ -167,7 +182,7 @@ class Lines:
                     if row:
                         self.read += 1
                         yield row
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        except READ_ERRORS as error:
             self.unreadable += 1
             self.problem = f"could not be read to the end: {error}"
 
@@ -189,22 +204,20 @@ class Lines:
         return None
 
     def timed(self, path: str, ignore: tuple[str, ...] = ()) -> Iterator[tuple[float, str, Json]]:
-        """Yield (time, path, row) by each row's `timestamp`. A row that has none gets the last one."""
-        latest = 0.0
+        """Yield (time, path, row) by each row's `timestamp`. A row that has none gets the last one, or the first."""
+        latest = first_time(path, ignore)
+        yield latest, path, {}  # So that a merge holds no buffer until this file's turn comes.
         for row in self.rows(path, ignore):
-            latest = seconds(row.get("timestamp")) or latest
+            if stamp := row.get("timestamp"):
+                latest = seconds(stamp) or latest
             yield latest, path, row
 
     def merged(self, paths: Sequence[str], ignore: tuple[str, ...] = ()) -> Iterator[tuple[float, str, Json]]:
-        """Yield (time, path, row) for several files, in order of time. The first is the session's own."""
+        """Yield (time, path, row) for several files, in order of time."""
+        return heapq.merge(*(self.timed(path, ignore) for path in paths), key=lambda timed: timed[0])
 
-        def when_due(path: str) -> Iterator[tuple[float, str, Json]]:
-            """Hold no buffer until the file's turn comes."""
-            start = next((when for when, _, _ in Lines().timed(path, ignore) if when), 0.0)
-            yield start, path, {}
-            for when, _, row in self.timed(path, ignore):
-                yield when or start, path, row
 
-        if len(paths) == 1:
-            return self.timed(paths[0], ignore)
-        return heapq.merge(self.timed(paths[0], ignore), *map(when_due, paths[1:]), key=lambda timed: timed[0])
+def first_time(path: str, ignore: tuple[str, ...]) -> float:
+    """Return the first time in a file, or 0."""
+    rows = itertools.islice(Lines().rows(path, ignore), ROWS_TO_A_TIME)
+    return next(filter(None, (seconds(row.get("timestamp")) for row in rows)), 0.0)

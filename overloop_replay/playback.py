@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import itertools
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -16,13 +16,14 @@ from overloop_replay.records import (
     Opening,
     Restart,
     Subtotal,
-    Title,
     Tokens,
     ToolCall,
     ToolResult,
     UserText,
 )
 from overloop_replay.replay import Recorded, Replay
+from overloop_replay.titles import Naming
+from overloop_replay.waiting import is_wait
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Container, Iterable
@@ -31,21 +32,6 @@ if TYPE_CHECKING:
     from overloop_replay.records import Fact, Reader
 
 REMEMBERED_CALLS = 1000  # A row that is written twice is written again within this many calls.
-TITLE_CHARS = 200
-SLASH_COMMAND = re.compile(r"<command-name>([^<]{1,99})</command-name>.{0,200}<command-args>([^<]{20,})", re.DOTALL)
-
-
-def claim_of(request: ModelRequest) -> int:
-    """Return a number that is the same for a request and its copies, or 0 if copies cannot be told."""
-    return int(overloop.digest(request.shared_as), 16) if request.shared_as else 0
-
-
-def as_typed(text: str) -> str:
-    """Return the start of what the person typed, or nothing if a prompt is no task of theirs."""
-    text = text[: 10 * TITLE_CHARS].strip()
-    if command := SLASH_COMMAND.search(text):
-        return f"{command[1]} {command[2]}"[:TITLE_CHARS]
-    return "" if text.startswith(("<", "[Request interrupted")) else text[:TITLE_CHARS]
 
 
 class Message:
@@ -53,16 +39,32 @@ class Message:
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
-        self.calls: dict[str, Recorded] = {}
+        self.calls: list[Recorded] = []
+        self.given_ids: dict[str, str] = {}  # By the ids in `calls`, which differ even if the provider's did not.
 
     @property
     def is_answered(self) -> bool:
         """Tell whether every call has its result."""
-        return all(call.result is not None for call in self.calls.values())
+        return all(call.result is not None for call in self.calls)
+
+    def has(self, call: ToolCall) -> bool:
+        """Tell whether a call is here already, id and all."""
+        return any(self.given_ids[one.id] == call.id and one.input == call.input for one in self.calls)
+
+    def add(self, call: ToolCall, unique_id: str) -> None:
+        """Add a call, and note whether the request has still done nothing but wait."""
+        self.turn.calls_wait = is_wait(call.tool, call.input) and (self.turn.calls_wait or not self.calls)
+        self.given_ids[unique_id] = call.id
+        self.calls.append(Recorded(unique_id, call.tool, call.input, call.cwd, call.time, version=call.version))
+
+    def call_awaiting(self, given_id: str) -> Recorded | None:
+        """Return the first call with this id that has no result, or else the last that has."""
+        calls = [call for call in self.calls if self.given_ids[call.id] == given_id]
+        return next((call for call in calls if call.result is None), calls[-1] if calls else None)
 
 
 class Playback:
-    """One session, less its requests before `since` and those whose claims are `elsewhere`."""
+    """One session, less its requests before `since` and those whose places among them are counted `elsewhere`."""
 
     def __init__(
         self,
@@ -70,7 +72,7 @@ class Playback:
         reader: Reader,
         since: float = 0.0,
         elsewhere: Container[int] = (),
-        watch: Callable[[Recorded], None] | None = None,
+        watch: Callable[[Recorded, ModelRequest], None] | None = None,
     ) -> None:
         self.config = config
         self.reader = reader
@@ -86,17 +88,18 @@ class Playback:
         self.outcomes = Outcomes()
         self.outputs = Outputs()
         self.opening: Opening | None = None
-        self.title = Title("")
-        self.first_prompt = ""
+        self.naming = Naming()
         self.tallies: list[Tokens] = []
         self.contexts: list[list[Turn]] = []  # Each agent's requests.
         self.live: dict[str, list[Turn]] = {}  # The contexts that can still grow, by agent.
         self.turns: dict[str, Turn] = {}
         self.compacted: set[str] = set()
         self.open: dict[str, Message] = {}  # By agent, in the order of their latest results.
-        self.seen: Json = {}
-        self.is_skipping = bool(since or elsewhere)  # Until the first request that counts.
-        self.last_skipped_prompt: UserText | None = None
+        self.seen: dict[str, str] = {}  # The request that last used each id of a call.
+        self.reuses = itertools.count()
+        self.has_counted = False
+        self.is_skipping = False  # From a first request that does not count, until one that does.
+        self.last_prompt: UserText | None = None
 
     def play(self, records: Iterable[Fact]) -> None:
         """Take in all the records."""
@@ -117,8 +120,8 @@ class Playback:
                 self.tallies.append(record.tokens)
             elif isinstance(record, Opening):
                 self.opening = self.opening or record
-            elif record.text and (record.chosen or not self.title.chosen):
-                self.title = record
+            else:
+                self.naming.take_title(record)
         self.end_run()
 
     def take_request(self, request: ModelRequest) -> Turn:
@@ -127,23 +130,38 @@ class Playback:
         if turn is None:
             self.judge_answered()
             turn = self.turns[request.id] = self.new_turn(request)
-            if turn.counted and self.is_skipping:
-                self.is_skipping = False
-                if self.last_skipped_prompt:
-                    self.take_prompt(self.last_skipped_prompt)
-        elif request.tokens.total > turn.request.tokens.total:
-            request.shared_as = turn.request.shared_as
-            request.time = turn.request.time
-            turn.request = request
+            self.naming.take_answer()
+            if not self.has_counted:
+                self.skip_or_begin(turn)
+        else:
+            shared_as = request.shared_as or turn.request.shared_as
+            if request.tokens.total > turn.request.tokens.total:
+                request.time = turn.request.time
+                turn.request = request
+            turn.request.shared_as = shared_as
         if turn.counted:
             self.replay.spend(request.id, turn.request.tokens.total)
         return turn
 
+    def skip_or_begin(self, turn: Turn) -> None:
+        """Leave out of the replay all that comes before the first request that counts, but for the last prompt."""
+        self.has_counted = turn.counted
+        if not turn.counted and not self.is_skipping:
+            self.is_skipping = True
+            self.replay = Replay(self.config, self.reader)
+        elif turn.counted and self.is_skipping:
+            self.is_skipping = False
+            if self.last_prompt:
+                self.take_prompt(self.last_prompt)
+
     def new_turn(self, request: ModelRequest) -> Turn:
         """Put a request at the end of its agent's context."""
-        too_early = 0 < request.time < self.since
-        copied = bool(self.elsewhere) and claim_of(request) in self.elsewhere
-        turn = Turn(request, counted=not (too_early or copied), starts_afresh=request.agent in self.compacted)
+        is_copy = request.is_copy or len(self.turns) in self.elsewhere
+        turn = Turn(request, is_copy, is_early=0 < request.time < self.since)
+        if request.is_aside:
+            self.contexts.append([turn])
+            return turn
+        turn.starts_afresh = request.agent in self.compacted
         self.compacted.discard(request.agent)
         if request.agent not in self.live:
             self.contexts.append(self.live.setdefault(request.agent, []))
@@ -151,19 +169,20 @@ class Playback:
         return turn
 
     def take_call(self, call: ToolCall) -> None:
-        """Add a call to its message."""
+        """Add a call to its message, unless it is a row that was written twice."""
         turn = self.turns.get(call.request)
         if turn is None:
             turn = self.take_request(ModelRequest(call.request, call.agent, call.time, "", Tokens()))
-        if not turn.counted or call.id in self.seen:
+        is_open = call.agent in self.open and self.open[call.agent].turn is turn
+        last_request = self.seen.get(call.id)
+        is_repeated = last_request == call.request and (not is_open or self.open[call.agent].has(call))
+        if is_repeated or not turn.counted:
             return
-        overloop.newest(self.seen, call.id, True, REMEMBERED_CALLS)
-        if call.agent in self.open and self.open[call.agent].turn is not turn:
+        overloop.newest(self.seen, call.id, call.request, REMEMBERED_CALLS)
+        if not is_open:
             self.judge(call.agent)
-        if call.agent not in self.open:
             self.open[call.agent] = Message(turn)
-        recorded = Recorded(call.id, call.tool, call.input, call.cwd, call.time, version=call.version)
-        self.open[call.agent].calls[call.id] = recorded
+        self.open[call.agent].add(call, call.id if last_request is None else f"{call.id} {next(self.reuses)}")
 
     def take_result(self, result: ToolResult) -> None:
         """Join a result to its call."""
@@ -171,16 +190,16 @@ class Playback:
         if message is None:
             return
         self.open[result.agent] = message
-        if call := message.calls.get(result.id):
+        if call := message.call_awaiting(result.id):
             call.result = result.content
             call.failed = result.failed
             call.output = result.output
 
     def take_prompt(self, prompt: UserText) -> None:
-        """Replay a prompt. The first in the person's own words names a session that has no title."""
-        self.first_prompt = self.first_prompt or as_typed(prompt.text)
+        """Replay a prompt."""
+        self.naming.take_prompt(prompt.text)
+        self.last_prompt = prompt
         if self.is_skipping:
-            self.last_skipped_prompt = prompt
             return
         self.judge_answered()
         self.judge("")
@@ -216,9 +235,9 @@ class Playback:
         message = self.open.pop(agent, None)
         if message is None:
             return
-        calls = list(message.calls.values())
+        calls = message.calls
         for call in calls:
-            call.context_tokens = message.turn.request.tokens.context
+            call.context_tokens = message.turn.request.size
         known = len(self.replay.findings)
         earlier_runs = self.calls - self.replay.calls
         try:
@@ -229,13 +248,18 @@ class Playback:
             return
         self.calls += len(calls)
         findings = [
-            {**finding, "call": earlier_runs + finding["call"], "summary": overloop.conceal(finding["summary"])}
+            {
+                **finding,
+                "tool_use_id": message.given_ids[finding["tool_use_id"]],
+                "call": earlier_runs + finding["call"],
+                "summary": overloop.conceal(finding["summary"]),
+            }
             for finding in self.replay.findings[known:]
         ]
         self.findings += findings
         self.finding_turns += [message.turn] * len(findings)
-        self.outcomes.message(agent, message.turn, shown, findings)
+        self.outcomes.message(agent, message.turn, shown, self.replay.findings[known:])
         self.outputs.message(message.turn, shown)
         if self.watch:
             for call in calls:
-                self.watch(call)
+                self.watch(call, message.turn.request)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import itertools
 import os
 from typing import TYPE_CHECKING
 
@@ -96,46 +97,50 @@ class Progress:
     """Follows a session's tokens, and how many of its calls gave something new."""
 
     def __init__(self) -> None:
-        self.points: list[tuple[int, int]] = []
+        self.steps: list[tuple[str, int]] = []  # For each call, its request and the progress so far.
         self.results: set[str] = set()
-        self.requests: dict[str, int] = {}
-        self.tokens = 0
+        self.tokens: dict[str, int] = {}  # By request, at its greatest.
+        self.estimates: dict[str, int] = {}
         self.chars = 0
-        self.estimate = 0
-        self.tokens_at: dict[str, int] = {}  # By call, until it is replayed.
 
     def counting(self, records: Iterable[Fact]) -> Iterator[Fact]:
         """Pass records on, and count their tokens."""
         for record in records:
             if isinstance(record, ModelRequest):
-                self.count_request(record)
+                self.estimates.setdefault(record.id, self.chars // overloop.CHARS_PER_TOKEN)  # It sends all so far.
+                tokens = 0 if record.precision == "output" else record.tokens.total
+                self.tokens[record.id] = max(self.tokens.get(record.id, 0), tokens)
+                self.chars += record.text_chars
             elif isinstance(record, ToolCall):
+                self.estimates.setdefault(record.request, self.chars // overloop.CHARS_PER_TOKEN)
+                self.tokens.setdefault(record.request, 0)
                 self.chars += len(overloop.dumps(record.input))
-                self.tokens_at[record.id] = self.tokens or self.estimate
             elif isinstance(record, ToolResult):
                 self.chars += len(overloop.text_of(record.content))
             elif isinstance(record, UserText):
                 self.chars += len(record.text)
             yield record
 
-    def count_request(self, request: ModelRequest) -> None:
-        """Count a request once, at its greatest."""
-        if request.id not in self.requests:
-            self.estimate += self.chars // overloop.CHARS_PER_TOKEN  # Each request sends the whole context again.
-        known = self.requests.get(request.id, 0)
-        self.requests[request.id] = max(known, request.tokens.total)
-        self.tokens += self.requests[request.id] - known
-        self.chars += request.text_chars
-
-    def watch(self, call: Recorded) -> None:
+    def watch(self, call: Recorded, request: ModelRequest) -> None:
         """Count a call if its result is new. For a failure that is a new error, whatever the call was."""
         if call.failed:
             self.results.add(overloop.digest(overloop.mask(call.text)))
         elif call.result is not None:
             fingerprint = overloop.call_of(call.tool, call.input, call.cwd).fingerprint()
             self.results.add(fingerprint + overloop.digest(call.text))
-        tokens_before = self.points[-1][0] if self.points else 0
-        self.points.append((max(self.tokens_at.pop(call.id, 0), tokens_before), len(self.results)))
+        self.steps.append((request.id, len(self.results)))
+
+    @property
+    def is_estimated(self) -> bool:
+        """Tell whether the transcript lacks the tokens."""
+        return not any(self.tokens.values())
+
+    def points(self) -> list[tuple[int, int]]:
+        """Return the tokens so far and the progress so far, for each call."""
+        each = self.estimates if self.is_estimated else self.tokens
+        so_far = dict(zip(each, itertools.accumulate(each.values())))
+        tokens = itertools.accumulate((so_far[request] for request, _ in self.steps), max)
+        return list(zip(tokens, (progress for _, progress in self.steps)))
 
 
 def plot(args: Namespace, config: Config) -> int:
@@ -150,10 +155,10 @@ def plot(args: Namespace, config: Config) -> int:
     progress = Progress()
     playback = Playback(config, session.reader, watch=progress.watch)
     playback.play(progress.counting(session.records(lines)))
-    points, findings = progress.points, playback.findings
+    points, findings = progress.points(), playback.findings
     if not points:
         raise OverloopError(f"{path}: {lines.problem or 'no tool calls were found in it'}")
-    estimated = not progress.tokens
+    estimated = progress.is_estimated
     with open(args.output, "w", encoding="utf-8") as file:
         file.write(draw(points, findings, f"{session.id}: {len(points):,} calls", estimated))
     if args.json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -37,7 +37,9 @@ class Tokens:
 
 @dataclass
 class ModelRequest:
-    """One request to the model. It may be yielded again under the same id, and the greatest tokens count."""
+    """One request to the model. It may be yielded again under its id: the greatest tokens count, and the last
+    `shared_as`.
+    """
 
     id: str
     agent: str
@@ -49,6 +51,17 @@ class ModelRequest:
     us_only: bool = False
     searches: int = 0
     text_chars: int = 0  # The length of what the model said, for estimates where there are no tokens.
+    context: int = 0  # The size of its context, where the model went over that more than once and `tokens` is the sum.
+    is_aside: bool = False  # It is no part of its agent's conversation, as an advisor's or a compaction's is not.
+    is_copy: bool = False  # The file itself shows that another session made it.
+    # The record may have its own tokens, only their mean over several requests, or only its output.
+    precision: Literal["exact", "mean", "output"] = "exact"
+    waits: bool | None = None  # It only polls or sleeps. None leaves that to be judged from its calls.
+
+    @property
+    def size(self) -> int:
+        """Count the tokens in its context."""
+        return self.context or self.tokens.context
 
 
 @dataclass
@@ -103,6 +116,7 @@ class Opening:
 
     cwd: str
     time: float = 0.0
+    is_subagent: bool = False  # The whole file is the work of another session's subagent.
 
 
 @dataclass
@@ -133,6 +147,7 @@ class Reader:
     session_id: Callable[[str], str]  # From a transcript's path.
     subagent_files: Callable[[str], list[str]]  # Other files that belong to a transcript, and are no sessions.
     read: Callable[[str, list[str], Lines], Iterator[Fact]]  # From a transcript and its subagent files.
+    side_files: Callable[[str], list[str]] = lambda path: []  # Any further files that `read` looks at.
     can_halt: bool = True  # What overloop can do under this agent, as its Host has them.
     can_replace: bool = True
     can_dedupe: bool = True

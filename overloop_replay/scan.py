@@ -12,6 +12,7 @@ from overloop_replay.advice import is_set, own_settings
 from overloop_replay.report import Report
 from overloop_replay.screen import print_screen
 from overloop_replay.survey import Assignment, survey
+from overloop_replay.transcripts import ENDINGS
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -45,7 +46,7 @@ def check_output(path: str, sessions: list[SessionFiles]) -> None:
     if os.path.isdir(path):
         raise OverloopError(f"{path} is a folder; --html needs a file's name")
     is_read = os.path.exists(path) and any(os.path.realpath(one.path) == os.path.realpath(path) for one in sessions)
-    if is_read or path.lower().endswith(history.ENDINGS):
+    if is_read or path.lower().endswith(ENDINGS):
         raise OverloopError(f"{path}: the page would overwrite a transcript; give --html a name such as report.html")
 
 

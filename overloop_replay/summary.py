@@ -12,7 +12,7 @@ from overloop_replay.cost import NO_RATES, Bill, PriceList, price_context
 from overloop_replay.lines import Lines
 from overloop_replay.outcomes import Guarded
 from overloop_replay.outputs import Carried, dearest
-from overloop_replay.playback import TITLE_CHARS, Playback
+from overloop_replay.playback import Playback
 from overloop_replay.records import ModelRequest, Tokens
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class PricedSession:
 
     def add_unlisted(self, sums: Sums) -> None:
         """Add the tokens that a log's tallies have and its requests do not, at the rates of its usual model."""
-        main = [turn for turn in self.turns if not turn.request.agent]
+        main = [turn for turn in self.turns if not (turn.request.agent or turn.request.is_aside)]
         if not self.playback.tallies or not main or not all(turn.counted for turn in main):
             return
         missing = Tokens()
@@ -140,7 +140,7 @@ class PricedSession:
         times = [turn.request.time for turn in counted if turn.request.time]
         return Summary(
             session=self.session,
-            title=playback.title.text[:TITLE_CHARS] or playback.first_prompt,
+            title=playback.naming.name(),
             project=playback.opening.cwd if playback.opening else "",
             first=min(times, default=0.0),
             last=max(times, default=0.0),

@@ -13,7 +13,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from overloop_replay.playback import claim_of
+from overloop import digest
 from overloop_replay.summary import PricedSession
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ CLAIMS_AT_ONCE = 5000  # Compared in one pass, which bounds the memory.
 
 @dataclass
 class Assignment:
-    """One session to read, less the requests before `since` and those that are counted `elsewhere`."""
+    """One session to read, less the requests before `since` and those whose places in it are counted `elsewhere`."""
 
     session: SessionFiles
     config: Config
@@ -51,9 +51,13 @@ class Reading:
         sums = priced.sums()
         summary = priced.summary(sums)
         self.packed = zlib.compress(pickle.dumps((summary, sums)), 1)
-        shared = [turn.request for turn in priced.turns if turn.counted and turn.request.shared_as]
-        self.claims = array("Q", map(claim_of, shared))
-        self.tokens = array("Q", (request.tokens.total for request in shared))
+        self.claims = array(
+            "Q"
+        )  # For each request that may have copies: (its mark, its context, its tokens, its place)
+        for place, turn in enumerate(priced.playback.turns.values()):
+            request = turn.request
+            if request.shared_as and turn.counted:
+                self.claims.extend((int(digest(request.shared_as), 16), request.size, request.tokens.total, place))
         opening = priced.playback.opening
         self.age = (opening.time if opening else 0.0, summary.last)  # A fork is begun later, or at least ends later.
 
@@ -64,25 +68,24 @@ class Reading:
 
 
 def copies_in(readings: list[Reading]) -> dict[int, array[int]]:
-    """Return the claims that each reading must give up: a request counts where it is largest, or else came first."""
+    """Return the places of the requests that each reading must give up.
+
+    A request counts where it is largest, or else where it came first. Requests with one mark and contexts of different
+    sizes are no copies: they have a gateway that gives every answer one id.
+    """
     copies: dict[int, array[int]] = defaultdict(lambda: array("Q"))
-    oldest_first = sorted(range(len(readings)), key=lambda index: readings[index].age)
-    passes = 1 + sum(len(reading.claims) for reading in readings) // CLAIMS_AT_ONCE
-    shares = [array("Q") for _ in range(passes)]  # Of (claim, tokens, index), flat.
-    for index in oldest_first:
-        for claim, tokens in zip(readings[index].claims, readings[index].tokens):
-            shares[claim % passes].extend((claim, tokens, index))
+    passes = 1 + sum(len(reading.claims) for reading in readings) // 4 // CLAIMS_AT_ONCE
+    shares = [array("Q") for _ in range(passes)]
+    for index in sorted(range(len(readings)), key=lambda index: readings[index].age):
+        for claim in zip(*[iter(readings[index].claims)] * 4):
+            shares[claim[0] % passes].extend((*claim, index))
     for share in shares:
-        owners: dict[int, int] = {}  # claim: its place in the share
-        for place in range(0, len(share), 3):
-            claim, tokens, index = share[place : place + 3]
-            owner = owners.setdefault(claim, place)
-            if share[owner + 2] == index:
-                continue
-            if tokens > share[owner + 1]:
-                owners[claim] = place
-                index = share[owner + 2]
-            copies[index].append(claim)
+        owners: dict[int, dict[int, int]] = {}  # By mark and by context: the reading that counts the request.
+        for mark, context, _, place, index in sorted(zip(*[iter(share)] * 5), key=lambda claim: -claim[2]):
+            by_context = owners.setdefault(mark, {})
+            known = context or next(iter(by_context), 0)
+            if by_context.setdefault(known, index) != index:
+                copies[index].append(place)
     return copies
 
 

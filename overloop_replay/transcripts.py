@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import overloop
 from overloop import field
@@ -24,7 +25,7 @@ from overloop_replay.records import (
 )
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Generator, Iterator
 
     from overloop import Json
     from overloop_replay.lines import Lines
@@ -33,7 +34,13 @@ if TYPE_CHECKING:
 # Claude Code writes these in the user's name, and they are not prompts.
 NOT_PROMPTS = ("<local-command-", "<command-name>/compact", "<system-reminder>", "Caveat: ")
 # Bulky rows that repeat what others say.
-IGNORED_ROWS = ('{"type":"api-request', '{"type":"file-history-snapshot"')
+IGNORED_ROWS = (
+    '{"type":"api-request',
+    '{"type":"file-history-snapshot"',
+    '{"type":"stream_event","event":{"type":"content_block',
+    '{"type":"system","subtype":"thinking_tokens"',
+)
+ENDINGS = (".jsonl", ".jsonl.gz", ".jsonl.zst")
 # The requests that no conversation shows, such as a compaction's, are kept here, beside the subagents.
 SIDE_REQUESTS = os.path.join("subagents", "model-calls", "calls.jsonl.record")
 # The API's ids are longer. A shorter one was numbered by some converter, and recurs in unrelated files.
@@ -47,8 +54,8 @@ def config_folder() -> str:
 
 
 def without_ending(path: str) -> str:
-    """Return a transcript's path less .jsonl or .jsonl.gz, which is also the folder of its other files."""
-    return path.removesuffix(".gz").removesuffix(".jsonl")
+    """Return a transcript's path less its ending, which is also the folder of its other files."""
+    return path.removesuffix(".gz").removesuffix(".zst").removesuffix(".jsonl")
 
 
 def session_id(path: str) -> str:
@@ -60,6 +67,12 @@ def subagent_files(path: str) -> list[str]:
     """Return the transcripts of a session's subagents."""
     folder = os.path.join(without_ending(path), "subagents")
     return find_files([folder], (".jsonl", ".jsonl.gz")) if os.path.isdir(folder) else []
+
+
+def side_files(path: str) -> list[str]:
+    """Return the file of a session's side requests, if it has one."""
+    file = os.path.join(without_ending(path), SIDE_REQUESTS)
+    return [file] if os.path.isfile(file) else []
 
 
 def count_in(holder: Json, key: str) -> int:
@@ -87,7 +100,20 @@ def request_from(usage: Json, request_id: str, agent: str, when: float, model: s
     request.fast = usage.get("speed") == "fast"
     request.us_only = usage.get("inference_geo") == "us"
     request.searches = count_in(field(usage, "server_tool_use", dict), "web_search_requests")
+    passes = [one for one in field(usage, "iterations", list) if field(one, "type") == "message"]
+    if len(passes) > 1:
+        request.context = min(tokens_in(passes[-1]).context, request.tokens.context)
     return request
+
+
+def advisors_of(request: ModelRequest, usage: Json) -> Iterator[ModelRequest]:
+    """Yield the requests that the API made to an advisor model, whose tokens are only among the `iterations`."""
+    for number, one in enumerate(field(usage, "iterations", list)):
+        if field(one, "type") == "advisor_message":
+            advisor = request_from(one, f"{request.id} {number}", request.agent, request.time, field(one, "model"))
+            advisor.shared_as = request.shared_as and f"{request.shared_as} {number}"
+            advisor.is_aside = True
+            yield advisor
 
 
 def blocks_in(message: Json) -> list[Json]:
@@ -104,6 +130,29 @@ def prompt_in(text: str) -> Iterator[Fact]:
         yield UserText(text)
 
 
+class Answer:
+    """One answer of the model's. Its blocks come one to a row, and each row repeats its id and its usage so far."""
+
+    reference = ""  # Claude Code's own name for the request, where it records one.
+    context = 0
+    replies = ("", 0)  # Its agent, and how many results and prompts that had got by the answer's latest row.
+
+    def __init__(self, name: str, shared_as: str) -> None:
+        self.name = name  # The id of its ModelRequest.
+        self.shared_as = shared_as
+
+    def is_followed_by(self, replies: tuple[str, int], reference: str, context: int) -> bool:
+        """Tell whether a row with this answer's id begins another, as with a gateway that gives them all one id.
+
+        It does if it is another agent's or follows a reply, and names another request or has another size of context.
+        """
+        if replies == self.replies:
+            return False
+        if reference and self.reference:
+            return reference != self.reference
+        return bool(context and self.context) and context != self.context
+
+
 class ClaudeTranscript:
     """Turns the rows of one session into records."""
 
@@ -115,8 +164,11 @@ class ClaudeTranscript:
         self.version = ""
         self.run: str | None = None  # In a stream-json log, the session of the latest `init` row.
         self.runs = 0
-        self.answers: Counter[str] = Counter()  # By agent. It tells apart the messages that have no id.
-        self.last_usage: tuple[str, Any] = ("", None)
+        self.replies: Counter[str] = Counter()  # Results and prompts, by agent.
+        self.answers: dict[str, Answer] = {}  # The latest with each id.
+        self.reuses = itertools.count()
+        self.streaming: dict[str, Json] = {}  # In a stream-json log, the message that each agent has begun.
+        self.last_usage: tuple[Answer, Json] | None = None
         self.side_model = ""
 
     def agent_of(self, row: Json, path: str) -> str:
@@ -144,6 +196,8 @@ class ClaudeTranscript:
                 yield from self.user(row, self.agent_of(row, path))
             elif kind == "progress":
                 yield from self.progress(row, when)
+            elif kind == "stream_event":
+                yield from self.stream_event(row, self.agent_of(row, path), when)
             elif kind == "attachment":
                 yield from self.attachment(row, self.agent_of(row, path), when)
             elif kind == "system":
@@ -155,35 +209,66 @@ class ClaudeTranscript:
             elif kind == "ai-title":
                 yield Title(field(row, "aiTitle"))
 
-    def assistant(self, row: Json, agent: str, when: float, outer: Json) -> Iterator[Fact]:
-        """Yield a message's request and calls. Its blocks come one to a row, and each row repeats the usage."""
+    def answer_in(self, row: Json, agent: str, when: float) -> Generator[Fact, None, Answer]:
+        """Return the answer that a row belongs to. An id that recurs no longer marks copies, and that is yielded."""
         message = field(row, "message", dict)
-        blocks = blocks_in(message)
-        message_id = field(message, "id")
+        message_id, replies = field(message, "id"), (agent, self.replies[agent])
         is_unique = len(message_id) >= UNIQUE_ID_CHARS
         if not is_unique:
-            message_id = f"{self.runs} {agent} {message_id or self.answers[agent]}"
+            message_id = f"{self.runs} {agent} {message_id or self.replies[agent]}"
         usage = field(message, "usage", dict)
-        if not usage or (message_id, usage) != self.last_usage:
-            self.last_usage = message_id, usage
-            request = request_from(usage, message_id, agent, when, field(message, "model"))
+        first_pass = next(iter(field(usage, "iterations", list)), usage)
+        context = tokens_in(first_pass if field(first_pass, "type") == "message" else usage).context
+        reference = field(row, "requestRef")
+        answer = earlier = self.answers.get(message_id)
+        if answer is None or answer.is_followed_by(replies, reference, context):
+            shared_as = message_id
+            if earlier or not is_unique:
+                shared_as = f"{message_id} {when} {message.get('content')}" if when else ""
+            if earlier and earlier.shared_as == message_id:
+                earlier.shared_as = f"before {shared_as or self.path}"
+                yield ModelRequest(earlier.name, agent, when, "", Tokens(), earlier.shared_as)
+            name = f"{message_id} {next(self.reuses)}" if earlier else message_id
+            answer = self.answers[message_id] = Answer(name, shared_as)
+        answer.replies = replies
+        answer.reference = reference or answer.reference
+        answer.context = context or answer.context
+        return answer
+
+    def assistant(self, row: Json, agent: str, when: float, outer: Json) -> Iterator[Fact]:
+        """Yield the request and the calls in one row of an answer."""
+        answer = yield from self.answer_in(row, agent, when)
+        message = field(row, "message", dict)
+        blocks, usage = blocks_in(message), field(message, "usage", dict)
+        if not usage or (answer, usage) != self.last_usage:
+            self.last_usage = answer, usage
+            request = request_from(usage, answer.name, agent, when, field(message, "model"))
+            request.shared_as = answer.shared_as
             if not usage:
                 request.text_chars = sum(len(field(block, "text")) for block in blocks)
-            if is_unique:
-                request.shared_as = message_id
-            elif when:
-                request.shared_as = f"{message_id} {when} {blocks}"
             yield request
+            yield from advisors_of(request, usage)
         for block in blocks:
             if block.get("type") == "tool_use" and (call_id := field(block, "id")):
                 cwd = field(outer, "cwd") or self.cwd
                 version = field(outer, "version") or self.version
                 tool, tool_input = field(block, "name"), field(block, "input", dict)
-                yield ToolCall(call_id, agent, when, message_id, tool, tool_input, cwd, version)
+                yield ToolCall(call_id, agent, when, answer.name, tool, tool_input, cwd, version)
+
+    def stream_event(self, row: Json, agent: str, when: float) -> Iterator[Fact]:
+        """Yield the usage that ends an answer in a log of partial messages. Some providers give it nowhere else."""
+        event = field(row, "event", dict)
+        if event.get("type") == "message_start":
+            self.streaming[agent] = {"message": field(event, "message", dict), "requestRef": field(row, "uuid")}
+            yield from self.assistant(self.streaming[agent], agent, when, row)
+        elif event.get("type") == "message_delta" and (start := self.streaming.pop(agent, None)):
+            final = {kind: value for kind, value in field(event, "usage", dict).items() if value}
+            start["message"]["usage"] = {**field(start["message"], "usage", dict), **final}
+            yield from self.assistant(start, agent, when, row)
 
     def user(self, row: Json, agent: str) -> Iterator[Fact]:
         """Yield the results in a row, or its prompt."""
-        self.answers[agent] += 1
+        self.replies[agent] += 1
         blocks = blocks_in(field(row, "message", dict))
         results = [block for block in blocks if block.get("type") == "tool_result"]
         output = row.get("toolUseResult", row.get("tool_use_result")) if len(blocks) == 1 else None
@@ -214,8 +299,9 @@ class ClaudeTranscript:
             self.side_model = field(attachment.get("sent"), "model") or self.side_model
             if usage := field(attachment.get("came"), "usage", dict):
                 name = field(row, "uuid")
-                request = request_from(usage, name, f"side request {name}", when, self.side_model)
+                request = request_from(usage, name, "", when, self.side_model)
                 request.shared_as = name
+                request.is_aside = True
                 yield request
 
     def system(self, row: Json, agent: str) -> Iterator[Fact]:
@@ -233,10 +319,7 @@ class ClaudeTranscript:
 
 def read(path: str, subagents: list[str], lines: Lines) -> Iterator[Fact]:
     """Yield a session's records, its subagents' among them, in order of time."""
-    paths = [path, *subagents]
-    side_requests = os.path.join(without_ending(path), SIDE_REQUESTS)
-    if os.path.isfile(side_requests):
-        paths.append(side_requests)
+    paths = [path, *subagents, *side_files(path)]
     return ClaudeTranscript(path, subagents).records(lines.merged(paths, IGNORED_ROWS))
 
 
@@ -247,4 +330,5 @@ READER = Reader(
     session_id=session_id,
     subagent_files=subagent_files,
     read=read,
+    side_files=side_files,
 )
