@@ -28,7 +28,7 @@ DAY_FOLDER = re.compile(r"\d{4}[/\\]\d\d[/\\]\d\d$")
 # An older fork begins with its parent's counts of tokens, stamped as they were copied. No request is this quick.
 COPYING_SECONDS = 1.0
 FAST_TIERS = ("priority", "fast")
-REMEMBERED = 200  # Requests that await their output, and commands that are still running.
+OPEN_AT_ONCE = 200  # Requests that await their output, and commands that are still running.
 
 
 def session_id(path: str) -> str:
@@ -56,8 +56,8 @@ def subagents_by_session(folders: str) -> dict[str, list[str]]:
     for path in sorted(glob.glob(os.path.join(folders, "rollout-*.jsonl*"))):
         opening = opening_of(path)
         if parent := parent_of(opening):
-            session = field(opening, "session_id") or sessions.get(parent, parent)
-            sessions[field(opening, "id")] = session
+            thread, named = field(opening, "id"), field(opening, "session_id")
+            session = sessions[thread] = named if named not in ("", thread) else sessions.get(parent, parent)
             found.setdefault(session, []).append(os.path.normpath(path))
     return found
 
@@ -142,7 +142,7 @@ class Thread:
             asked = Asked(payload, self.message(), when)
             self.last_call_id = asked.id
             self.waits.append(only_waits(asked))
-            newest(self.pending, asked.id, asked, REMEMBERED)
+            newest(self.pending, asked.id, asked, OPEN_AT_ONCE)
         elif kind in rollout.OUTPUTS:
             yield from self.answered(field(payload, "call_id"), rollout.text_in(payload.get("output")))
         elif kind == "item_completed":
@@ -193,7 +193,7 @@ class Thread:
             return
         process = STILL_RUNNING.search(output[:400]) if asked.mentions("exec_command") else None
         if process and self.has_usage_records:
-            newest(self.running, process[1], asked, REMEMBERED)
+            newest(self.running, process[1], asked, OPEN_AT_ONCE)
         elif not asked.has_record or "tools." in asked.source.partition("tools.")[2]:
             yield from self.used(use_of_request(asked, output), asked.id, asked.message, asked.time)
 

@@ -24,7 +24,7 @@ SHELL_TOOLS = ("exec_command", "shell_command", "shell")
 SHOWN_CHARS = 40_000  # Of a longer output, Codex shows the model only the two ends.
 # What Codex puts before an output. It has times and ids, which differ on every call.
 HEADER = re.compile(r"(?:[A-Z][^\n]{0,200}\n){1,8}?Output:\n")
-EXIT_CODE = re.compile(r'(?:^Process exited with code |^Exit code: |"exit_code":)(-?\d{1,10})', re.MULTILINE)
+EXIT_IN_HEADER = re.compile(r'(?:^Process exited with code |^Exit code: |"exit_code":)(-?\d{1,10})', re.MULTILINE)
 STILL_RUNNING = re.compile(r'(?:"session_id":|^Process running with session ID )(\d{1,10})', re.MULTILINE)
 BY_A_HOOK = "blocked by PreToolUse hook: "
 REFUSED = "Permission for this call was denied. "  # The replay knows a refusal by Claude Code's words for one.
@@ -140,5 +140,5 @@ def use_of_request(request: Request, output: str) -> Use:
     if isinstance(printed, dict) and "output" in printed and (request.is_script() or not header):
         exit_code = field(printed, "exit_code", int) or field(printed.get("metadata"), "exit_code", int)
         return given_output(use, field(printed, "output"), exit_code)
-    code = EXIT_CODE.search(header[0]) if header and use.tool == "Bash" else None
+    code = EXIT_IN_HEADER.search(header[0]) if header and use.tool == "Bash" else None
     return given_output(use, body, int(code[1]) if code else 0)

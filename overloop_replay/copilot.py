@@ -39,9 +39,9 @@ if TYPE_CHECKING:
 
 # Bulky rows that repeat what others say.
 IGNORED_ROWS = ('{"type":"hook.', '{"type":"system.message"')
-MOST_UNSEEN_REQUESTS = 10_000
+MOST_REQUESTS = 10_000
 CUT_ABOVE_CHARS = 20 << 10  # Copilot saves a longer output,
-CUT_SHOWN_CHARS = 870  # and shows about this much: its start, in a notice.
+CUT_TO_CHARS = 870  # and shows about this much: its start, in a notice.
 # What Copilot puts between a result and a hook's remark on it.
 REMARK = re.compile(r'\n\nTool "[^"\n]{1,200}" (?:succeeded|failed)\. Additional guidance from')
 BY_A_HOOK = ("Denied by preToolUse hook: ", "Permission denied by a PermissionRequest hook: ")
@@ -75,6 +75,11 @@ def error_text(error: Json) -> str:
         return message
     reason = message.partition("hook: ")[2]
     return reason if reason.startswith("overloop: ") else REFUSED + message
+
+
+def requests_in(used: Json) -> int:
+    """Count the requests behind one model's totals."""
+    return min(count_in(field(used, "requests", dict), "count"), MOST_REQUESTS) or 1
 
 
 def shares_of(total: int, weights: list[int]) -> list[int]:
@@ -113,7 +118,7 @@ class CopilotTranscript:
     def records(self, row: Json) -> Iterator[Fact]:
         """Yield the records of one row."""
         kind, data = field(row, "type"), field(row, "data", dict)
-        agent, when = field(row, "agentId"), seconds(row.get("timestamp"))
+        agent, when = field(row, "agentId") or field(data, "parentToolCallId"), seconds(row.get("timestamp"))
         if kind in ("session.start", "session.resume", "session.context_changed"):
             self.cwd = field(data.get("context"), "cwd") or field(data, "cwd") or self.cwd
             yield Opening(self.cwd, when)
@@ -166,10 +171,13 @@ class CopilotTranscript:
         requests, self.unsettled = self.unsettled, []
         if not metrics:
             yield from requests
+            return
+        busiest = max(metrics, key=lambda model: requests_in(metrics[model]))
+        for request in requests:  # An older message does not name its model, and the session's may be "auto".
+            request.model = request.model if request.model in metrics else busiest
         for model, used in metrics.items():
             own = [request for request in requests if request.model == model]
-            made = min(count_in(field(used, "requests", dict), "count"), MOST_UNSEEN_REQUESTS)
-            for number in range(len(own), max(made, 1)):  # Those that left no message under this model's name.
+            for number in range(len(own), requests_in(used)):  # Those that left no message under this model's name.
                 name = f"{row_id} {when} {model} {number}"
                 own.append(ModelRequest(name, "", when, model, Tokens(), shared_as=row_id and name, is_aside=True))
             yield from with_totals(own, tokens_in(field(used, "usage", dict)))
@@ -212,5 +220,5 @@ READER = Reader(
     session_id=session_id,
     subagent_files=lambda path: [],
     read=read,
-    cuts=(CUT_ABOVE_CHARS, CUT_SHOWN_CHARS),
+    cuts=(CUT_ABOVE_CHARS, CUT_TO_CHARS),
 )

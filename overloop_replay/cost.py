@@ -96,6 +96,7 @@ class Bill:
     def __init__(self) -> None:
         self.requests = 0
         self.priced_requests = 0
+        self.sized_requests = 0  # Those whose input is recorded.
         self.tokens = Tokens()
         self.resent = 0  # Of the tokens that were not read from the cache, those that had been sent before.
         self.spend = Spend()
@@ -122,7 +123,7 @@ class Bill:
     @property
     def mean_context(self) -> float:
         """Return the mean size of a request."""
-        return self.tokens.context / max(self.requests, 1)
+        return self.tokens.context / max(self.sized_requests, 1)
 
     def add_tokens(self, tokens: Tokens) -> None:
         """Add tokens, without their price."""
@@ -137,6 +138,7 @@ class Bill:
         self.requests += 1
         if turn.rates is not NO_RATES:
             self.priced_requests += 1
+        self.sized_requests += bool(turn.size)
         self.add_tokens(turn.request.tokens)
         self.resent += turn.resent
         self.spend.add(turn.spend)
@@ -145,6 +147,7 @@ class Bill:
         """Add another sum."""
         self.requests += other.requests
         self.priced_requests += other.priced_requests
+        self.sized_requests += other.sized_requests
         self.add_tokens(other.tokens)
         self.resent += other.resent
         self.spend.add(other.spend)

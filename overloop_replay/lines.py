@@ -214,6 +214,8 @@ class Lines:
 
     def merged(self, paths: Sequence[str], ignore: tuple[str, ...] = ()) -> Iterator[tuple[float, str, Json]]:
         """Yield (time, path, row) for several files, in order of time."""
+        if len(paths) == 1:
+            return self.timed(paths[0], ignore)
         return heapq.merge(*(self.timed(path, ignore) for path in paths), key=lambda timed: timed[0])
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from overloop import CHARS_PER_TOKEN, field
+from overloop import CHARS_PER_TOKEN, conceal, field
 
 if TYPE_CHECKING:
     from overloop_replay.cost import Turn
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from overloop_replay.replay import Recorded
 
 OutputSource = tuple[str, str]  # A tool, and the file or the kind of command.
+# Each has the fields of a Carried. A history has thousands, and plain tuples come from the cache many times faster.
+CarriedSums = dict[OutputSource, tuple[int, int, float, int]]
 
 # What comes before the command that matters: a comment, a change of folder, a heading, a variable.
 PREAMBLE = re.compile(r"""(?:\s*(?:#[^\n]*\n|(?:cd|echo|export|sleep) [^\n;&|]*(?:&&|;|\n)|\w+=[^\s"'(]*\s))*\s*""")
@@ -23,19 +25,19 @@ LOOKED_AT_CHARS = 500
 IMAGE_TOKENS = 1500  # About what the API counts for a screenshot.
 
 
-@dataclass
-class Carried:
+class Carried(NamedTuple):
     """The output of one source, and all that later requests paid for it."""
 
-    calls: int = 0
-    tokens: int = 0
-    usd: float = 0.0
+    calls: int
+    tokens: int
+    usd: float
+    carried_tokens: int  # Its tokens, counted once for each request that sent them.
 
-    def add(self, other: Carried) -> None:
-        """Add more output to this."""
-        self.calls += other.calls
-        self.tokens += other.tokens
-        self.usd += other.usd
+
+def add_carried(sums: CarriedSums, source: OutputSource, more: tuple[int, int, float, int]) -> None:
+    """Add more output to a source's."""
+    old = sums.get(source)
+    sums[source] = (old[0] + more[0], old[1] + more[1], old[2] + more[2], old[3] + more[3]) if old else more
 
 
 def source_of(call: Recorded) -> OutputSource:
@@ -48,9 +50,14 @@ def source_of(call: Recorded) -> OutputSource:
     return call.tool, ""
 
 
-def dearest(carried: dict[OutputSource, Carried], count: int) -> dict[OutputSource, Carried]:
+def dearest(sums: CarriedSums, count: int, in_dollars: bool) -> CarriedSums:
     """Return the sources that cost most, in order."""
-    return dict(sorted(carried.items(), key=lambda item: (-item[1].usd, -item[1].tokens))[: max(count, 0)])
+
+    def cost(source: OutputSource) -> tuple[float, ...]:
+        _, tokens, usd, carried_tokens = sums[source]
+        return usd if in_dollars else 0, carried_tokens, tokens
+
+    return {source: sums[source] for source in heapq.nlargest(count, sums, key=cost)}
 
 
 class Outputs:
@@ -68,13 +75,11 @@ class Outputs:
                 tokens += IMAGE_TOKENS * sum(1 for block in call.result if field(block, "type") == "image")
             self.results.setdefault(source_of(call), []).append((turn, tokens))
 
-    def carried(self) -> dict[OutputSource, Carried]:
-        """Return what each source cost, once the session's requests are priced."""
-        return {
-            source: Carried(
-                calls=len(results),
-                tokens=sum(tokens for _, tokens in results),
-                usd=sum(tokens * turn.carry for turn, tokens in results),
-            )
-            for source, results in self.results.items()
-        }
+    def carried(self) -> CarriedSums:
+        """Return what each source cost, with the secrets in its name masked, once the requests are priced."""
+        sums: CarriedSums = {}
+        for (tool, name), results in self.results.items():
+            source = tool, conceal(name)
+            for turn, tokens in results:
+                add_carried(sums, source, (1, tokens, tokens * turn.carry, tokens * turn.carriers))
+        return sums

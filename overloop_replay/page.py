@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING
 import overloop
 from overloop import counted
 from overloop_replay import charts, wording
-from overloop_replay.wording import CAUSES, dollars, percent, plain, short
+from overloop_replay.history import project_name
+from overloop_replay.units import Unit, dollars, percent, short
+from overloop_replay.wording import CAUSES, plain
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from overloop_replay.cost import Bill
+    from overloop_replay.reading import Assignment
     from overloop_replay.report import Report
     from overloop_replay.summary import Summary
-    from overloop_replay.survey import Assignment
 
-WEEKS_SHOWN = 26
+WEEKS_ON_THE_PAGE = 26
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 LIGHT = """color-scheme: light; --page: #f6f7f9; --card: #fff; --ink: #1c2128; --soft: #59636e; --rule: #dde1e6;
 --blue: #2f6fde; --teal: #14967f; --orange: #dd7a0c; --violet: #8f5bd9; --red: #cf222e;"""
@@ -59,6 +62,11 @@ tbody tr + tr, thead + tbody { border-top: 1px solid var(--rule); }
 .context_reads { color: var(--blue); } .new_context, .saving { color: var(--teal); }
 .cache_rewrites, .miss { color: var(--orange); } .output, .compaction { color: var(--violet); }
 .loop { color: var(--red); }
+details { margin-top: 4px; font-size: 13px; overflow-x: auto; }
+summary { padding: 6px 2px; color: var(--soft); cursor: pointer; outline-offset: -2px; }
+details ul { margin: 4px 0; padding-left: 18px; }
+.chart + details td { font-size: 12px; white-space: nowrap; }
+table + table, table + p, details + table, details + p { margin-top: 14px; }
 .legend { display: flex; flex-wrap: wrap; gap: 2px 18px; margin: 8px 0; color: var(--soft); font-size: 13px; }
 .legend svg { margin-right: 6px; vertical-align: -2px; }
 .chart { padding: 16px 8px 0 46px; }
@@ -83,6 +91,16 @@ def tag(name: str, text: str, classes: str = "") -> str:
     """Return an element that holds text, and only text."""
     attribute = f' class="{classes}"' if classes else ""
     return f"<{name}{attribute}>{escape(text)}</{name}>"
+
+
+def quoted(text: str) -> str:
+    """Return someone's own text, kept apart so that its direction of writing cannot reorder what is around it."""
+    return tag("bdi", text)
+
+
+def step(where: str, what: str) -> str:
+    """Return a paragraph that says what to type."""
+    return f"<p>{escape(where)} {tag('code', what)}</p>"
 
 
 def paragraphs(texts: Iterable[str], classes: str = "") -> str:
@@ -115,82 +133,142 @@ def legend(shapes: dict[str, str]) -> str:
 
 def header(report: Report) -> str:
     """Return the period and what it cost."""
-    if not report.sessions:
-        return f"<header>{tag('h1', 'No sessions')}{tag('p', 'No transcript was found for this report.')}</header>"
     notes = wording.gaps(report)
-    if report.bill.usd:
-        total = dollars(report.bill.usd)
+    if not report.sessions:
+        if report.left_out:
+            notes.insert(0, f"Nothing to show: {wording.nothing_passes(report)}.")
+        return f"<header>{tag('h1', 'No sessions')}{paragraphs(notes or ['No transcript was found.'])}</header>"
+    if report.unit.is_dollars:
         notes.insert(0, wording.LIST_PRICES)
-    elif report.bill.requests:
-        total = f"{short(report.bill.tokens.total)} tokens"
-    else:
-        total = counted(report.calls, "tool call")
-    facts = tag("p", f"{wording.period(report)}. {wording.volume(report)}.")
-    return f"<header>{tag('small', 'overloop scan')}{tag('h1', total)}{facts}{paragraphs(notes, 'soft')}</header>"
+    total = report.unit.cost(report.bill) if report.bill.requests else counted(report.calls, "tool call")
+    facts = [f"{wording.period(report)}. {wording.volume(report)}."]
+    if report.scope:
+        facts.append(f"Filter: {plain(report.scope, 600)}.")
+    pricing = step(*wording.price_step(report)) if report.sums.unpriced else ""
+    top = tag("small", "overloop scan") + tag("h1", total)
+    return f"<header>{top}{paragraphs(facts)}{paragraphs(notes, 'soft')}{pricing}</header>"
 
 
 def causes(report: Report) -> str:
     """Return where the money went."""
-    spend = vars(report.bill.spend)
+    unit = report.unit
+    amounts = unit.by_cause(report.bill)
     rows = (
         [
             tag("td", label),
-            tag("td", dollars(spend[cause]), "number"),
-            tag("td", percent(spend[cause], report.bill.usd), "number soft"),
-            meter(spend[cause] / max(spend.values()), cause),
+            tag("td", unit.figure(amounts[cause]), "number"),
+            tag("td", percent(amounts[cause], unit.of(report.bill)), "number soft"),
+            meter(amounts[cause] / max(amounts.values()), cause),
         ]
         for cause, label in CAUSES.items()
     )
-    return section("Where it went", table([], rows))
+    return section(unit.heading("Where it went"), table([], rows))
+
+
+def spenders_table(kind: str, bills: dict[str, Bill], report: Report) -> str:
+    """Return a table of the largest bills, and the others folded away."""
+    unit, whole = report.unit, report.unit.of(report.bill)
+    heads = [
+        tag("th", kind),
+        tag("th", "Tokens", "number"),
+        tag("th", "Cost", "number"),
+        tag("th", "Share", "number"),
+        tag("th", "", "optional"),
+    ]
+    rows = [
+        [
+            f"<td>{quoted(plain(name) or '(not recorded)')}</td>",
+            tag("td", short(bill.tokens.total), "number"),
+            tag("td", dollars(bill.usd) if bill.priced_requests else "no price", "number"),
+            tag("td", percent(unit.of(bill), whole) if unit.of(bill) else "", "number soft"),
+            meter(unit.of(bill) / whole, "context_reads optional"),
+        ]
+        for name, bill in bills.items()
+    ]
+    others = rows[report.top :]
+    folded = f"<details>{tag('summary', f'{len(others):,} more')}{table(heads, others)}</details>" if others else ""
+    return table(heads, rows[: report.top]) + folded
+
+
+def spenders(report: Report) -> str:
+    """Return the bill by model and by project, and the subagents' part."""
+    parts = [
+        spenders_table("Model", report.models(), report),
+        spenders_table("Project", report.named_projects(), report),
+    ]
+    if report.subagents.requests:
+        parts.append(tag("p", f"Of the total, {subagents_part(report.subagents, report.bill, report)}."))
+    return section("Who spent it", *parts)
+
+
+def subagents_part(subagents: Bill, bill: Bill, report: Report) -> str:
+    """Say how much of a bill was spent by subagents."""
+    unit = report.unit if bill.usd else Unit(is_dollars=False)
+    return f"subagents were {unit.text(unit.of(subagents))}, or {percent(unit.of(subagents), unit.of(bill))}"
 
 
 def advice(report: Report) -> str:
     """Return the settings that are worth trying."""
-    parts = []
+    if not report.sums.savings:
+        return ""
+    parts = [paragraphs(wording.advice_limits(report))]
     for one in report.advice:
-        where, what = wording.advice_step(one)
-        step = f"<p>{escape(where)} {tag('code', what)}</p>"
         claim = tag("h3", wording.advice_claim(one))
-        parts.append(f"<article>{claim}{tag('p', wording.advice_price(one))}{step}</article>")
-    if parts:
-        parts.append(tag("p", "This figure cannot show what a change does to the quality of the work.", "soft"))
-    return section("What would cut it (modelled)", *parts or [tag("p", wording.no_advice(report))])
+        parts.append(
+            f"<article>{claim}{paragraphs(wording.advice_price(one))}{step(*wording.advice_step(one))}</article>"
+        )
+    if report.advice:
+        parts.append(tag("p", "These figures cannot show what a change does to the quality of the work.", "soft"))
+    return section("What would cut it (modelled)", *parts)
+
+
+def overheads(report: Report) -> str:
+    """Return what start-up context and waiting cost, and what to do about them."""
+    parts = []
+    if report.startup.tokens:
+        parts.append(f"<article>{paragraphs(wording.startup(report))}</article>")
+    if report.waiting.tokens:
+        remedy = wording.waiting_step(report)
+        parts.append(f"<article>{tag('p', wording.waiting(report))}{step(*remedy) if remedy else ''}</article>")
+    return section("Start-up context and waiting", *parts) if parts else ""
 
 
 def days(report: Report) -> str:
-    """Return the chart of each day's dollars."""
-    bills = {day: bill for day, bill in report.days().items() if bill.usd}
+    """Return the chart of what each day cost."""
+    bills = {day: bill for day, bill in report.days().items() if report.unit.of(bill)}
     if not bills:
         return ""
     keys = {label: f'<rect class="{cause}" y="1" width="12" height="12" rx="3"/>' for cause, label in CAUSES.items()}
-    return section("Spend by day", legend(keys), charts.days_chart(bills))
+    return section(report.unit.heading("By day"), legend(keys), charts.days_chart(bills, report.unit))
 
 
 def weeks(report: Report) -> str:
-    """Return the cost of a request in each of the last weeks."""
-    bills = [(monday, bill) for monday, bill in report.weeks().items() if bill.usd][-WEEKS_SHOWN:]
+    """Return the total of each of the last weeks, and the mean size and cost of its requests."""
+    unit, bills = report.unit, list(report.weeks().items())[-WEEKS_ON_THE_PAGE:]
     if len(bills) < 2:
         return ""
-    greatest = max(bill.usd_per_request for _, bill in bills)
+    greatest = max(unit.of(bill) for _, bill in bills) or 1
     heads = [
         tag("th", "Week of"),
+        tag("th", "Total", "number"),
         tag("th", "Requests", "number optional"),
         tag("th", "Context", "number"),
-        tag("th", "Cost", "number"),
-        tag("th", ""),
+        tag("th", "Each" if unit.is_dollars else "", "number"),
+        tag("th", "", "optional"),
     ]
     rows = (
         [
             tag("td", monday.isoformat()),
+            tag("td", unit.figure(unit.of(bill)), "number"),
             tag("td", f"{bill.requests:,}", "number optional"),
             tag("td", short(bill.mean_context), "number"),
-            tag("td", dollars(bill.usd_per_request, 3), "number"),
-            meter(bill.usd_per_request / greatest, "context_reads"),
+            tag("td", dollars(bill.usd_per_request, 3) if unit.is_dollars else "", "number"),
+            meter(unit.of(bill) / greatest, "context_reads optional"),
         ]
         for monday, bill in bills
     )
-    note = tag("p", "The mean size and cost of a request. A changed setting shows here.", "soft")
-    return section("Cost of a request, by week", note, table(heads, rows))
+    note = tag("p", "Each week's total, and the mean of its requests. A changed setting shows in the means.", "soft")
+    return section(unit.heading("By week"), note, table(heads, rows))
 
 
 def guards(report: Report) -> str:
@@ -198,7 +276,7 @@ def guards(report: Report) -> str:
     loops = (f"{wording.short_id(summary)}, {wording.loop(finding)}" for summary, finding in report.loops())
     modelled = section(
         "What overloop's guards would have done (modelled)",
-        paragraphs(wording.guards(report)),
+        paragraphs(wording.guards_modelled(report)),
         paragraphs(loops, "soft"),
     )
     if not report.sums.guarded.sessions:
@@ -206,29 +284,30 @@ def guards(report: Report) -> str:
     return modelled + section("What they really did", paragraphs(wording.guarded(report)))
 
 
-def session(summary: Summary, job: Assignment) -> str:
+def session(summary: Summary, job: Assignment, report: Report) -> str:
     """Return one session and its chart. It is read again for this, so that no other's requests need be kept."""
-    cost = dollars(summary.bill.usd) if summary.bill.usd else f"{short(summary.bill.tokens.total)} tokens"
     facts = [
-        plain(wording.last_name(summary.project)),
+        plain(project_name(summary.project)),
         wording.day_of(summary.last),
         counted(summary.bill.requests, "request"),
         wording.short_id(summary),
+        subagents_part(summary.subagents, summary.bill, report) if summary.subagents.requests else "",
+        wording.fork(summary, report),
     ]
-    title = tag("h3", overloop.one_line(wording.title_of(summary), 90))
-    about = tag("p", " · ".join(filter(None, facts)), "soft")
-    return f"<article><div>{title}{tag('b', cost)}</div>{about}{charts.context_chart(job.run())}</article>"
+    top = f"<div><h3>{quoted(wording.title_of(summary, 90))}</h3>{tag('b', report.unit.cost(summary.bill))}</div>"
+    about = f'<p class="soft">{" · ".join(map(quoted, filter(None, facts)))}</p>'
+    return f"<article>{top}{about}{charts.context_chart(job.run())}</article>"
 
 
 def sessions(report: Report, jobs: list[Assignment]) -> str:
     """Return the dearest sessions."""
     by_path = {job.session.path: job for job in jobs}
-    articles = [session(summary, by_path[summary.session.path]) for summary in report.dearest_sessions()]
+    articles = [session(summary, by_path[summary.session.path], report) for summary in report.dearest_sessions()]
     if not articles:
         return ""
     keys = {name: charts.marker(kind, "7", 7, name) for kind, (name, _) in charts.MARKS.items()}
-    note = tag("p", "The tokens in the main agent's context, request by request. Point at a mark for more.", "soft")
-    return section("Dearest sessions" if report.bill.usd else "Largest sessions", note, legend(keys), *articles)
+    note = tag("p", "The tokens in the main agent's context, request by request, with what happened below.", "soft")
+    return section("Dearest sessions" if report.unit.is_dollars else "Largest sessions", note, legend(keys), *articles)
 
 
 def outputs(report: Report) -> str:
@@ -239,14 +318,14 @@ def outputs(report: Report) -> str:
         tag("th", "Command or file"),
         tag("th", "Calls", "number optional"),
         tag("th", "Tokens", "number"),
-        tag("th", "Cost", "number"),
+        tag("th", "Cost" if report.unit.is_dollars else "Sent in all", "number"),
     ]
     rows = (
         [
             f"<td>{tag('code', wording.source_name(source, report))}</td>",
             tag("td", f"{carried.calls:,}", "number optional"),
             tag("td", short(carried.tokens), "number"),
-            tag("td", dollars(carried.usd), "number"),
+            tag("td", report.unit.figure(report.unit.of_carrying(carried)), "number"),
         ]
         for source, carried in report.outputs.items()
     )
@@ -257,11 +336,11 @@ def outputs(report: Report) -> str:
 def page(report: Report, jobs: list[Assignment]) -> str:
     """Return the whole page."""
     parts = [header(report)]
-    if report.bill.usd:
-        parts += [causes(report), advice(report), days(report)]
+    if report.bill.requests:
+        parts += [causes(report), advice(report), overheads(report), spenders(report), days(report)]
     if report.sessions:
         parts += [guards(report), sessions(report, jobs)]
-    if report.bill.usd:
+    if report.bill.requests:
         parts += [outputs(report), weeks(report)]
     body = "\n".join(parts)
     return f"""<!DOCTYPE html>

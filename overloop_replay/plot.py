@@ -14,7 +14,8 @@ from overloop_replay.charts import ticks
 from overloop_replay.lines import Lines
 from overloop_replay.playback import Playback
 from overloop_replay.records import ModelRequest, ToolCall, ToolResult, UserText
-from overloop_replay.wording import plain, short
+from overloop_replay.units import short
+from overloop_replay.wording import plain
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -151,6 +152,8 @@ def plot(args: Namespace, config: Config) -> int:
     if os.path.realpath(args.output) == os.path.realpath(path):
         raise OverloopError("the output would overwrite the transcript")
     (session,) = history.sessions_at([path])
+    if not session.is_readable:
+        raise OverloopError(f"{path}: a .zst file needs Python 3.14 or newer; or unpack it with zstd -d")
     lines = Lines()
     progress = Progress()
     playback = Playback(config, session.reader, watch=progress.watch)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Union
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -64,8 +64,7 @@ class ModelRequest:
         return self.context or self.tokens.context
 
 
-@dataclass
-class ToolCall:
+class ToolCall(NamedTuple):
     """A tool call, under Claude Code's names for the tool and its input. `request` is the id of its ModelRequest."""
 
     id: str
@@ -78,8 +77,7 @@ class ToolCall:
     version: str = ""
 
 
-@dataclass
-class ToolResult:
+class ToolResult(NamedTuple):
     """What the model was shown for the call with this id: text, or blocks. `output` is its structured form."""
 
     id: str
@@ -89,29 +87,25 @@ class ToolResult:
     output: Any = None
 
 
-@dataclass
-class UserText:
+class UserText(NamedTuple):
     """Text that reached the main agent in the user's name."""
 
     text: str
 
 
-@dataclass
-class Compaction:
+class Compaction(NamedTuple):
     """An agent's context was cut down."""
 
     agent: str = ""
 
 
-@dataclass
-class Restart:
+class Restart(NamedTuple):
     """Another run begins in the same file. It is `resumed` if the main agent keeps its context."""
 
     resumed: bool = False
 
 
-@dataclass
-class Opening:
+class Opening(NamedTuple):
     """Where the session ran, and when its file was begun. Only the first counts."""
 
     cwd: str
@@ -119,16 +113,14 @@ class Opening:
     is_subagent: bool = False  # The whole file is the work of another session's subagent.
 
 
-@dataclass
-class Title:
+class Title(NamedTuple):
     """A name for the session. The last counts, and one that the person chose beats one that a model wrote."""
 
     text: str
     chosen: bool = False
 
 
-@dataclass
-class Subtotal:
+class Subtotal(NamedTuple):
     """A log's own sum of the main agent's tokens since the last tally, which may exceed what its requests show."""
 
     tokens: Tokens
@@ -137,8 +129,7 @@ class Subtotal:
 Fact = Union[ModelRequest, ToolCall, ToolResult, UserText, Compaction, Restart, Opening, Title, Subtotal]
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(NamedTuple):
     """All that `scan` and `plot` need to know of one agent's transcripts."""
 
     name: str

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import time
 from typing import TYPE_CHECKING
 
 import overloop
 from overloop import OverloopError
-from overloop_replay import history
-from overloop_replay.advice import is_set, own_settings
+from overloop_replay import client_settings, history, wording
+from overloop_replay.reading import Assignment
 from overloop_replay.report import Report
 from overloop_replay.screen import print_screen
-from overloop_replay.survey import Assignment, survey
+from overloop_replay.survey import survey
 from overloop_replay.transcripts import ENDINGS
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from overloop import Config
+    from overloop_replay.cost import Bill
     from overloop_replay.history import SessionFiles
     from overloop_replay.summary import Summary, Sums
 
@@ -30,13 +32,24 @@ def sessions_named(names: list[str]) -> list[SessionFiles]:
     return history.own_sessions()
 
 
-def is_wanted(session: SessionFiles, args: Namespace, since: float) -> bool:
-    """Tell whether a session passes --session, --since and --project."""
-    if not session.id.startswith(args.session or ""):
-        return False
-    if since and not session.was_written_since(since):
-        return False
-    return not args.project or session.ran_in(args.project)
+def wanted_of(sessions: list[SessionFiles], args: Namespace, since: float) -> list[SessionFiles]:
+    """Return the sessions that pass --project and --session, and that may pass --since."""
+    if args.project:
+        unknown = [session for session in sessions if not session.is_readable]
+        sessions = history.in_projects(sessions, args.project) + unknown
+    with_id = [session for session in sessions if session.id.startswith(args.session or "")]
+    return [session for session in with_id if not since or session.was_written_since(since)]
+
+
+def scope_of(args: Namespace, since: float) -> str:
+    """Name the filters."""
+    projects = [os.path.abspath(name) if name == "." else name for name in args.project or ()]
+    filters = {
+        "requests since": since and overloop.clock(since),
+        "project": " or ".join(projects),
+        "session": args.session,
+    }
+    return ", ".join(f"{name} {value}" for name, value in filters.items() if value)
 
 
 def check_output(path: str, sessions: list[SessionFiles]) -> None:
@@ -59,22 +72,46 @@ def readings(jobs: list[Assignment], since: float) -> Iterator[tuple[Summary, Su
             yield summary, sums
 
 
+def copied_by(job: Assignment) -> Bill | None:
+    """Return what a session, which was scanned without its neighbours, has copied from them."""
+    kin = [Assignment(session, job.config, job.since) for session in job.session.kin()]
+    summaries = (summary for summary, _ in survey(kin)) if len(kin) > 1 else ()
+    return next((summary.inherited for summary in summaries if summary.session == job.session), None)
+
+
 def scan(args: Namespace, config: Config) -> int:
     """Report where past sessions' money went, what overloop would have done in them, and what would cut the bill."""
     since = overloop.parse_since(args.since) if args.since else 0.0
     sessions = sessions_named(args.names)
     if args.html:
         check_output(args.html, sessions)
-    jobs = [Assignment(session, config, since) for session in sessions if is_wanted(session, args, since)]
-    report = Report(readings(jobs, since), args.top)
-    if not sessions:
-        places = ", ".join(args.names or history.history_folders())
-        overloop.warn(f"there are no .jsonl or .jsonl.gz transcripts in {places}")
-    elif not report.sessions:
-        overloop.warn(f"of {overloop.counted(len(sessions), 'session')}, none passes --since, --project and --session")
-    if not args.names:
+    wanted = wanted_of(sessions, args, since)
+    jobs = [Assignment(session, config, since) for session in wanted if session.is_readable]
+    report = Report(readings(jobs, since), args.top, config)
+    report.scope = scope_of(args, since)
+    report.unread_files = [session.path for session in wanted if not session.is_readable]
+    report.left_out = len(sessions) - len(report.sessions) - len(report.unread_files)
+    is_own_history = not any(map(os.path.exists, args.names))
+    if is_own_history:
         for advice in report.advice:
-            advice.already_set = is_set(advice, own_settings())
+            client_settings.look_up(advice, report.sums.savings[advice.setting, advice.value].places)
+    if is_own_history and (args.names or args.session):
+        report.copied = copied_by(jobs[0]) if len(jobs) == 1 else None
+    elif is_own_history and any(summary.session.agent == "claude" for summary in report.sessions):
+        days = client_settings.kept_days()
+        report.kept_days = days if since < time.time() - days * 86400 else 0
+    if not sessions:
+        overloop.warn(f"there are no .jsonl transcripts in {', '.join(args.names or history.history_folders())}")
+    elif report.left_out and not report.sessions:
+        overloop.warn(wording.nothing_passes(report))
+    if report.unread_files and (args.json or args.html or not report.sessions):
+        overloop.warn(wording.unread(report))
+    deliver(report, jobs, args)
+    return 0
+
+
+def deliver(report: Report, jobs: list[Assignment], args: Namespace) -> None:
+    """Give the report in the forms that were asked for."""
     if args.html:
         from overloop_replay.page import write_page
 
@@ -85,4 +122,3 @@ def scan(args: Namespace, config: Config) -> int:
         overloop.tell(f"Wrote {args.html}. It quotes titles, paths and commands, so read it before you share it.")
     elif report.sessions:
         print_screen(report)
-    return 0

@@ -10,17 +10,22 @@ from typing import TYPE_CHECKING
 
 import overloop
 from overloop_replay import wording
-from overloop_replay.wording import dollars, percent, short
+from overloop_replay.history import project_name
+from overloop_replay.units import dollars, percent, short
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from overloop_replay.cost import Bill
     from overloop_replay.report import Report
 
 WIDEST = 80
+JOINERS = "\u200c\u200d"  # They are part of Persian words and of many emoji, and steer nothing.
 INDENT = GAP = "  "
 WEEKS_SHOWN = 6
 LOOPS_SHOWN = 3
+NAMES_SHOWN = 3  # Models and projects, unless --top asks for more than the usual.
+USUAL_TOP = 5
 PROJECT_COLUMNS = 14
 
 
@@ -41,6 +46,7 @@ def can_print(text: str) -> bool:
 
 def cut_to_columns(text: str, columns: int) -> str:
     """Cut a text to a width, as it will be printed."""
+    text = overloop.printable(text, JOINERS)
     if not can_print(text):
         encoding = sys.stdout.encoding or "ascii"
         text = text.encode(encoding, "replace").decode(encoding)
@@ -72,20 +78,25 @@ class Screen:
 
     def line(self, text: str) -> None:
         """Print one line, cut to fit."""
-        print(cut_to_columns(overloop.printable(text), self.width).rstrip())
+        print(cut_to_columns(text, self.width).rstrip())
 
     def sentences(self, texts: Iterable[str], indent: str = INDENT) -> None:
         """Print each text on as many lines as it needs."""
         for text in texts:
-            for line in textwrap.wrap(text, self.width - len(indent), break_on_hyphens=False):
+            shown = overloop.printable(text, JOINERS)
+            for room in range(self.width - len(indent), 0, -1):  # Less, until wide characters fit too.
+                lines = textwrap.wrap(shown, room, break_on_hyphens=False)
+                if all(columns_of(indent + line) <= self.width for line in lines):
+                    break
+            for line in lines:
                 self.line(indent + line)
 
-    def step(self, where: str, what: str) -> None:
+    def step(self, where: str, what: str, indent: str = INDENT * 2) -> None:
         """Print what to type, which is never cut or broken."""
-        line = f"{INDENT * 2}{where} {what}"
+        line = f"{indent}{where} {what}"
         if columns_of(line) > self.width:
-            self.sentences([where], indent=INDENT * 2)
-            line = INDENT * 3 + what
+            self.sentences([where], indent)
+            line = indent + INDENT + what
         overloop.say(line)
 
     def room_after(self, rows: list[list[str]]) -> int:
@@ -105,34 +116,74 @@ class Screen:
     def bars(self, alignments: str, rows: list[list[str]], values: list[float]) -> None:
         """Print rows, each with a bar for its value in the room that is left."""
         block = "█" if can_print("█") else "#"
-        scale = self.room_after(rows) / max(values)
+        scale = self.room_after(rows) / (max(values) or 1)
         self.table(alignments + "<", [[*row, block * round(value * scale)] for row, value in zip(rows, values)])
 
 
 def print_total(screen: Screen, report: Report) -> None:
     """Print the period and what it cost."""
-    total = f": {dollars(report.bill.usd)}" if report.bill.usd else ""
+    total = f": {dollars(report.bill.usd)}" if report.unit.is_dollars else ""
     screen.emphasised(wording.period(report) + total)
+    if report.scope:
+        screen.sentences([f"Filter: {wording.plain(report.scope, 600)}."], indent="")
     screen.sentences([wording.volume(report) + "."], indent="")
-    if report.bill.usd:
+    if report.unit.is_dollars:
         screen.sentences([wording.LIST_PRICES], indent="")
     screen.sentences(wording.gaps(report), indent="")
+    if report.sums.unpriced:
+        screen.step(*wording.price_step(report), indent="")
 
 
 def print_causes(screen: Screen, report: Report) -> None:
     """Print where the money went."""
-    screen.heading("Where it went")
-    spend = vars(report.bill.spend)
-    rows = [[wording.CAUSES[cause], dollars(usd), percent(usd, report.bill.usd)] for cause, usd in spend.items()]
-    screen.bars("<>>", rows, list(spend.values()))
+    unit = report.unit
+    screen.heading(unit.heading("Where it went"))
+    amounts, whole = unit.by_cause(report.bill), unit.of(report.bill)
+    rows = [[wording.CAUSES[cause], unit.figure(part), percent(part, whole)] for cause, part in amounts.items()]
+    screen.bars("<>>", rows, list(amounts.values()))
+
+
+def print_spenders(screen: Screen, report: Report) -> None:
+    """Print the largest models and projects, and the subagents' part. The page and the JSON have them all."""
+    shown = report.top if report.top > USUAL_TOP else min(report.top, NAMES_SHOWN)
+
+    def row(kind: str, name: str, bill: Bill) -> list[str]:
+        share = percent(report.unit.of(bill), report.unit.of(report.bill)) if report.unit.of(bill) else ""
+        return [kind, report.unit.cost(bill), share, name]
+
+    rows = []
+    for kind, bills in (("Models", report.models()), ("Projects", report.named_projects())):
+        for place, name in enumerate(list(bills)[:shown]):
+            rows.append(row("" if place else kind, wording.plain(name) or "(not recorded)", bills[name]))
+        if 0 < shown < len(bills):
+            rows[-1][-1] += f"  (and {len(bills) - shown:,} more)"
+    if report.subagents.requests:
+        rows.append(row("Subagents", "", report.subagents))
+    if rows:
+        screen.heading("Who spent it")
+        screen.table("<>><", rows)
+
+
+def print_overheads(screen: Screen, report: Report) -> None:
+    """Print what start-up context and waiting cost, and what to do about them."""
+    if report.startup.tokens or report.waiting.tokens:
+        screen.heading("Start-up context and waiting")
+    if report.startup.tokens:
+        cost, remedy = wording.startup(report)
+        screen.sentences([cost])
+        screen.sentences([remedy], indent=INDENT * 2)
+    if report.waiting.tokens:
+        screen.sentences([wording.waiting(report)])
+        if step := wording.waiting_step(report):
+            screen.step(*step)
 
 
 def print_guards(screen: Screen, report: Report) -> None:
     """Print what the guards would have done and, where they ran, what they did."""
     screen.heading("What overloop's guards would have done (modelled)")
-    screen.sentences(wording.guards(report))
+    screen.sentences(wording.guards_modelled(report))
     for summary, finding in report.loops()[:LOOPS_SHOWN]:
-        screen.line(f"{INDENT}{wording.short_id(summary)}, {wording.loop(finding)}")
+        screen.sentences([f"{wording.short_id(summary)}, {wording.loop(finding)}"])
     if report.sums.guarded.sessions:
         screen.heading("What they really did")
         screen.sentences(wording.guarded(report))
@@ -142,17 +193,20 @@ def print_sessions(screen: Screen, report: Report) -> None:
     """Print the dearest sessions."""
     rows = [
         [
-            dollars(summary.bill.usd) if summary.bill.usd else short(summary.bill.tokens.total),
+            report.unit.cost(summary.bill),
             wording.day_of(summary.last),
             wording.short_id(summary),
-            cut_to_columns(wording.plain(wording.last_name(summary.project)), PROJECT_COLUMNS),
+            cut_to_columns(wording.plain(project_name(summary.project)), PROJECT_COLUMNS),
             wording.title_of(summary),
         ]
         for summary in report.dearest_sessions()
     ]
     if rows:
-        screen.heading("Dearest sessions" if report.bill.usd else "Largest sessions, in tokens")
+        screen.heading("Dearest sessions" if report.unit.is_dollars else "Largest sessions")
         screen.table("><<<<", rows)
+    for summary in report.dearest_sessions():
+        if fork := wording.fork(summary, report):
+            screen.sentences([f"{wording.short_id(summary)} is {fork}."])
 
 
 def print_flagged(screen: Screen, report: Report) -> None:
@@ -169,59 +223,60 @@ def print_flagged(screen: Screen, report: Report) -> None:
 
 def print_outputs(screen: Screen, report: Report) -> None:
     """Print the commands and files that cost most to carry."""
+    unit = report.unit
     rows = [
-        [dollars(carried.usd), f"{short(carried.tokens)} tokens", overloop.counted(carried.calls, "call")]
+        [
+            unit.figure(unit.of_carrying(carried)),
+            f"{short(carried.tokens)} tokens",
+            overloop.counted(carried.calls, "call"),
+        ]
         for carried in report.outputs.values()
     ]
     room = screen.room_after(rows)
     for row, source in zip(rows, report.outputs):
         row.append(wording.source_name(source, report, room))
     if rows:
-        screen.heading("Output that cost most to carry in the context (estimated)")
+        screen.heading(unit.heading("Output that cost most to carry in the context") + " (estimated)")
         screen.table(">>><", rows)
 
 
 def print_weeks(screen: Screen, report: Report) -> None:
-    """Print the cost of a request in each of the last weeks."""
-    weeks = [(monday, bill) for monday, bill in report.weeks().items() if bill.usd][-WEEKS_SHOWN:]
+    """Print the total of each of the last weeks, and the mean size and cost of its requests."""
+    unit, weeks = report.unit, list(report.weeks().items())[-WEEKS_SHOWN:]
     if len(weeks) < 2:
         return
     rows = [
         [
             monday.isoformat(),
+            unit.figure(unit.of(bill)),
             overloop.counted(bill.requests, "request"),
             f"{short(bill.mean_context)} context",
-            dollars(bill.usd_per_request, 3),
+            f"{dollars(bill.usd_per_request, 3)} each" if unit.is_dollars else "",
         ]
         for monday, bill in weeks
     ]
-    screen.heading("Cost of a request, by week")
-    screen.bars("<>>>", rows, [bill.usd_per_request for _, bill in weeks])
+    screen.heading(unit.heading("By week"))
+    screen.bars("<>>>>", rows, [unit.of(bill) for _, bill in weeks])
 
 
 def print_advice(screen: Screen, report: Report) -> None:
     """Print the settings that are worth trying."""
     screen.heading("What would cut it (modelled)")
-    if not report.advice:
-        screen.sentences([wording.no_advice(report)])
+    screen.sentences(wording.advice_limits(report))
     for advice in report.advice:
         screen.sentences([wording.advice_claim(advice)])
-        screen.sentences([wording.advice_price(advice)], indent=INDENT * 2)
+        screen.sentences(wording.advice_price(advice), indent=INDENT * 2)
         screen.step(*wording.advice_step(advice))
 
 
 def print_screen(report: Report) -> None:
-    """Print the whole report. The advice comes last, where the eye is when the command ends."""
+    """Print the whole report. What to do comes last, where the eye is when the command ends."""
     screen = Screen()
-    print_total(screen, report)
-    if report.bill.usd:
-        print_causes(screen, report)
-    print_guards(screen, report)
+    sections = [print_total, print_guards, print_flagged]
     if report.bill.requests:
-        print_sessions(screen, report)
-    else:
-        print_flagged(screen, report)
-    if report.bill.usd:
-        print_outputs(screen, report)
-        print_weeks(screen, report)
-        print_advice(screen, report)
+        sections = [print_total, print_causes, print_spenders, print_guards, print_sessions, print_outputs, print_weeks]
+        sections.append(print_overheads)
+        if report.sums.savings:
+            sections.append(print_advice)
+    for print_section in sections:
+        print_section(screen, report)

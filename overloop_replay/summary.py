@@ -1,34 +1,45 @@
-"""Sums up one session, and many."""
+"""What is kept of a session once it has been read: a Summary to list, and Sums to add to those of the others.
+
+These two are what workers send back and what the cache stores, so all text in them has its secrets masked.
+"""
 
 from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from overloop_replay.advice import Saving, what_if
-from overloop_replay.cost import NO_RATES, Bill, PriceList, price_context
-from overloop_replay.lines import Lines
+from overloop_replay.advice import Saving
+from overloop_replay.cost import NO_RATES, Bill
 from overloop_replay.outcomes import Guarded
-from overloop_replay.outputs import Carried, dearest
-from overloop_replay.playback import Playback
-from overloop_replay.records import ModelRequest, Tokens
+from overloop_replay.outputs import add_carried, dearest
 
 if TYPE_CHECKING:
-    from collections.abc import Container
-
-    from overloop import Config, Json
+    from overloop import Json
     from overloop_replay.advice import Setting
     from overloop_replay.cost import Turn
     from overloop_replay.history import SessionFiles
-    from overloop_replay.outputs import OutputSource
+    from overloop_replay.outputs import CarriedSums
 
-KEPT_SOURCES = 5000  # Past twice this many commands and files, the cheapest are forgotten.
+KEPT_SOURCES = 5000  # Past four times this many commands and files, the cheapest are forgotten.
 
 
-@dataclass
-class Summary:
+class Portion:
+    """A part of a bill that cuts across its causes."""
+
+    def __init__(self, requests: int = 0, tokens: int = 0, usd: float = 0.0) -> None:
+        self.requests = requests
+        self.tokens = tokens
+        self.usd = usd
+
+    def add(self, other: Portion) -> None:
+        """Add another part to this."""
+        self.requests += other.requests
+        self.tokens += other.tokens
+        self.usd += other.usd
+
+
+class Summary(NamedTuple):
     """What is listed of one session."""
 
     session: SessionFiles
@@ -40,6 +51,10 @@ class Summary:
     findings: list[Json]
     totals: Counter[str]
     bill: Bill
+    subagents: Bill  # Their part of the bill.
+    inherited: Bill  # What a fork copied from another session. It is no part of the bill.
+    startup: Portion
+    waiting: Portion
     largest_context: int
     guards_usd: float
     unreadable_lines: int
@@ -51,9 +66,11 @@ class Sums:
 
     def __init__(self) -> None:
         self.days: dict[str, Bill] = defaultdict(Bill)  # By local date; "" for requests with no time.
+        self.models: dict[str, Bill] = defaultdict(Bill)
+        self.uncounted_requests = 0  # Those whose input is not recorded.
         self.unpriced: Counter[str] = Counter()  # Tokens, by model.
         self.savings: dict[Setting, Saving] = defaultdict(Saving)
-        self.carried: dict[OutputSource, Carried] = {}
+        self.carried: CarriedSums = {}
         self.guarded = Guarded()
         self.unlisted = Bill()  # What a log's own tallies have beyond its requests.
 
@@ -61,13 +78,17 @@ class Sums:
         """Add another session's sums."""
         for day, bill in other.days.items():
             self.days[day].add(bill)
+        for model, bill in other.models.items():
+            self.models[model].add(bill)
+        self.uncounted_requests += other.uncounted_requests
         self.unpriced.update(other.unpriced)
         for setting, saving in other.savings.items():
             self.savings[setting].add(saving)
         for source, carried in other.carried.items():
-            self.carried.setdefault(source, Carried()).add(carried)
-        if len(self.carried) > 2 * KEPT_SOURCES:
-            self.carried = dearest(self.carried, KEPT_SOURCES)
+            add_carried(self.carried, source, carried)
+        if len(self.carried) > 4 * KEPT_SOURCES:
+            by_dollars, by_tokens = (dearest(self.carried, KEPT_SOURCES, in_dollars) for in_dollars in (True, False))
+            self.carried = {**by_dollars, **by_tokens}
         self.guarded.add(other.guarded)
         self.unlisted.add(other.unlisted)
 
@@ -76,80 +97,6 @@ class Sums:
         request = turn.request
         day = time.strftime("%Y-%m-%d", time.localtime(request.time)) if request.time else ""
         self.days[day].add_turn(turn)
+        self.models[request.model].add_turn(turn)
         if turn.rates is NO_RATES:
             self.unpriced[request.model] += request.tokens.total
-
-
-class PricedSession:
-    """A session that has been read, replayed and priced."""
-
-    def __init__(self, session: SessionFiles, config: Config, since: float, elsewhere: Container[int] = ()) -> None:
-        self.session = session
-        self.lines = Lines()
-        self.playback = Playback(config, session.reader, since, elsewhere)
-        self.playback.play(session.records(self.lines))
-        self.price_list = PriceList(config)
-        self.turns = [turn for context in self.playback.contexts for turn in context]
-        priced = (price_context(context, self.price_list) for context in self.playback.contexts)
-        self.contexts = [context for context in priced if context]  # Only the requests that record tokens.
-
-    def sums(self) -> Sums:
-        """Return what the session adds to the sums over all."""
-        sums = Sums()
-        for context in self.contexts:
-            for turn in context:
-                if turn.counted:
-                    sums.add_turn(turn)
-            if self.session.agent == "claude":
-                for setting, saving in what_if(context).items():
-                    sums.savings[setting].add(saving)
-        sums.carried = self.playback.outputs.carried()
-        sums.guarded = self.playback.outcomes.really()
-        self.add_unlisted(sums)
-        return sums
-
-    def add_unlisted(self, sums: Sums) -> None:
-        """Add the tokens that a log's tallies have and its requests do not, at the rates of its usual model."""
-        main = [turn for turn in self.turns if not (turn.request.agent or turn.request.is_aside)]
-        if not self.playback.tallies or not main or not all(turn.counted for turn in main):
-            return
-        missing = Tokens()
-        for kind in vars(missing):
-            tallied = sum(getattr(tally, kind) for tally in self.playback.tallies)
-            setattr(missing, kind, max(tallied - sum(getattr(turn.request.tokens, kind) for turn in main), 0))
-        model = Counter(turn.request.model for turn in main).most_common(1)[0][0]
-        rates = self.price_list.rates(ModelRequest("", "", 0.0, model, Tokens()))
-        sums.unlisted.tokens = missing
-        sums.unlisted.spend.output = rates.of(missing)
-        if rates is NO_RATES and missing.total:
-            sums.unpriced[model] += missing.total
-
-    def problem(self) -> str:
-        """Say what kept the session from being read whole."""
-        if self.lines.unreadable and not self.lines.read:
-            return self.lines.problem or "this is not a transcript, with one JSON object a line"
-        return self.lines.problem
-
-    def summary(self, sums: Sums) -> Summary:
-        """Return what is listed of the session."""
-        playback = self.playback
-        bill = Bill()
-        for day in sums.days.values():
-            bill.add(day)
-        counted = [turn for turn in self.turns if turn.counted]
-        times = [turn.request.time for turn in counted if turn.request.time]
-        return Summary(
-            session=self.session,
-            title=playback.naming.name(),
-            project=playback.opening.cwd if playback.opening else "",
-            first=min(times, default=0.0),
-            last=max(times, default=0.0),
-            calls=playback.calls,
-            findings=playback.findings,
-            totals=playback.totals,
-            bill=bill,
-            largest_context=max((turn.size for turn in counted), default=0),
-            guards_usd=playback.outcomes.net_usd(),
-            unreadable_lines=self.lines.unreadable + playback.too_deep,
-            problem=self.problem(),
-        )

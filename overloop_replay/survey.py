@@ -4,67 +4,22 @@ from __future__ import annotations
 
 import gc
 import os
-import pickle
-import signal
 import sys
-import zlib
 from array import array
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from overloop import digest
-from overloop_replay.summary import PricedSession
+from overloop_replay.reading import reading_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from overloop import Config
-    from overloop_replay.history import SessionFiles
+    from overloop_replay.reading import Assignment, Reading
     from overloop_replay.summary import Summary, Sums
 
 BYTES_FOR_A_PROCESS = 24 << 20  # Less is read in about the time that it takes to start one.
 MOST_PROCESSES = 61  # Windows can wait for no more.
 JOBS_IN_A_BATCH = 4
-CLAIMS_AT_ONCE = 5000  # Compared in one pass, which bounds the memory.
-
-
-@dataclass
-class Assignment:
-    """One session to read, less the requests before `since` and those whose places in it are counted `elsewhere`."""
-
-    session: SessionFiles
-    config: Config
-    since: float
-    elsewhere: array[int] = field(default_factory=lambda: array("Q"))
-
-    def run(self) -> PricedSession:
-        """Read, replay and price the session."""
-        return PricedSession(self.session, self.config, self.since, frozenset(self.elsewhere))
-
-
-class Reading:
-    """What came of a job, packed small, since all are held until it is known which are forks."""
-
-    def __init__(self, job: Assignment) -> None:
-        priced = job.run()
-        sums = priced.sums()
-        summary = priced.summary(sums)
-        self.packed = zlib.compress(pickle.dumps((summary, sums)), 1)
-        self.claims = array(
-            "Q"
-        )  # For each request that may have copies: (its mark, its context, its tokens, its place)
-        for place, turn in enumerate(priced.playback.turns.values()):
-            request = turn.request
-            if request.shared_as and turn.counted:
-                self.claims.extend((int(digest(request.shared_as), 16), request.size, request.tokens.total, place))
-        opening = priced.playback.opening
-        self.age = (opening.time if opening else 0.0, summary.last)  # A fork is begun later, or at least ends later.
-
-    def unpack(self) -> tuple[Summary, Sums]:
-        """Return the session's summary and sums."""
-        summary, sums = pickle.loads(zlib.decompress(self.packed))
-        return summary, sums
 
 
 def copies_in(readings: list[Reading]) -> dict[int, array[int]]:
@@ -73,19 +28,25 @@ def copies_in(readings: list[Reading]) -> dict[int, array[int]]:
     A request counts where it is largest, or else where it came first. Requests with one mark and contexts of different
     sizes are no copies: they have a gateway that gives every answer one id.
     """
+    seen: set[int] = set()
+    shared: set[int] = set()
+    for reading in readings:
+        shared |= seen.intersection(reading.claims[::4])
+        seen.update(reading.claims[::4])
+    del seen
+    contested = [
+        (-tokens, reading.age, index, mark, context, place)
+        for index, reading in enumerate(readings)
+        if not shared.isdisjoint(reading.claims[::4])
+        for mark, context, tokens, place in zip(*(reading.claims[column::4] for column in range(4)))
+        if mark in shared
+    ]
     copies: dict[int, array[int]] = defaultdict(lambda: array("Q"))
-    passes = 1 + sum(len(reading.claims) for reading in readings) // 4 // CLAIMS_AT_ONCE
-    shares = [array("Q") for _ in range(passes)]
-    for index in sorted(range(len(readings)), key=lambda index: readings[index].age):
-        for claim in zip(*[iter(readings[index].claims)] * 4):
-            shares[claim[0] % passes].extend((*claim, index))
-    for share in shares:
-        owners: dict[int, dict[int, int]] = {}  # By mark and by context: the reading that counts the request.
-        for mark, context, _, place, index in sorted(zip(*[iter(share)] * 5), key=lambda claim: -claim[2]):
-            by_context = owners.setdefault(mark, {})
-            known = context or next(iter(by_context), 0)
-            if by_context.setdefault(known, index) != index:
-                copies[index].append(place)
+    owners: dict[int, dict[int, int]] = {}  # By mark and by context: the reading that counts the request.
+    for _, _, index, mark, context, place in sorted(contested):
+        by_context = owners.setdefault(mark, {})
+        if by_context.setdefault(context or next(iter(by_context), 0), index) != index:
+            copies[index].append(place)
     return copies
 
 
@@ -105,13 +66,24 @@ def processes_for(jobs: list[Assignment]) -> int:
 
 
 def start_worker() -> None:
-    """Leave Ctrl+C to the parent."""
+    """Leave Ctrl+C to the parent, and end when it does, however that comes about."""
+    import multiprocessing
+    import signal
+    import threading
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
     collect_rarely()
 
 
 def collect_rarely() -> None:
     """Parsing makes many objects and no cycles, so the collector's usual pace only wastes time."""
+    gc.freeze()
     gc.set_threshold(20_000)
 
 
@@ -125,28 +97,31 @@ def in_processes(jobs: list[Assignment], processes: int) -> Iterator[Reading]:
         return
     try:
         batch = max(1, min(JOBS_IN_A_BATCH, len(jobs) // (4 * processes)))
-        yield from pool.map(Reading, jobs, chunksize=batch)
+        yield from pool.map(reading_of, jobs, chunksize=batch)
     except (OSError, BrokenExecutor):
         return
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def read_all(jobs: list[Assignment]) -> list[Reading]:
-    """Return the jobs' readings, with a count on the terminal meanwhile."""
-    readings: list[Reading] = []
-
-    def keep(reading: Reading) -> None:
-        readings.append(reading)
-        if sys.stderr.isatty():
-            print(f"\rScanning {len(readings):,} of {len(jobs):,}", end="", file=sys.stderr, flush=True)
-
+def read_anew(jobs: list[Assignment]) -> Iterator[Reading]:
+    """Yield the jobs' readings in order."""
+    done = 0
     processes = processes_for(jobs)
     if processes > 1:
         for reading in in_processes(jobs, processes):
-            keep(reading)
-    for job in jobs[len(readings) :]:
-        keep(Reading(job))
+            done += 1
+            yield reading
+    yield from map(reading_of, jobs[done:])
+
+
+def read_all(jobs: list[Assignment]) -> list[Reading]:
+    """Return the jobs' readings, with a count on the terminal meanwhile."""
+    readings = []
+    for reading in read_anew(jobs):
+        readings.append(reading)
+        if sys.stderr.isatty():
+            print(f"\rScanning {len(readings):,} of {len(jobs):,}", end="", file=sys.stderr, flush=True)
     if readings and sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
     return readings
@@ -157,8 +132,8 @@ def survey(jobs: list[Assignment]) -> Iterator[tuple[Summary, Sums]]:
     collect_rarely()
     readings = read_all(jobs)
     copies = copies_in(readings)
-    for index, claims in copies.items():
-        jobs[index].elsewhere = claims
+    for index, places in copies.items():
+        jobs[index].elsewhere = array("Q", sorted(places))
     for index, reading in zip(copies, read_all([jobs[index] for index in copies])):
         readings[index] = reading
     readings.reverse()

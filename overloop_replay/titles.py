@@ -8,7 +8,7 @@ import overloop
 from overloop_replay.records import Title
 
 TITLE_CHARS = 200
-LOOKED_AT_CHARS = 100_000
+PROMPT_CHARS = 100_000
 COMMAND_NAME = re.compile(r"<command-name>([^<]{1,99})</command-name>")
 COMMAND_ARGUMENTS = re.compile(r"<command-args>([^<]*)")
 TASK_CHARS = 20  # A slash command with arguments this long is a task, whether or not the model answers it.
@@ -48,7 +48,7 @@ class Naming:
         """Keep the first prompt that sets a task."""
         if self.task:
             return
-        text = text[:LOOKED_AT_CHARS].strip()
+        text = text[:PROMPT_CHARS].strip()
         if text.startswith("<command-") and (name := COMMAND_NAME.search(text)):
             arguments = "".join(COMMAND_ARGUMENTS.findall(text)[:1]).strip()
             self.command = f"{name[1]} {arguments}".strip()

@@ -94,14 +94,18 @@ def tokens_in(usage: Json) -> Tokens:
     )
 
 
+def passes_in(usage: Json) -> list[Json]:
+    """Return the usage of each time that the model went over its context for one request. `usage` has their sum."""
+    return [one for one in field(usage, "iterations", list) if field(one, "type") == "message"]
+
+
 def request_from(usage: Json, request_id: str, agent: str, when: float, model: str) -> ModelRequest:
     """Return the request that the API's `usage` describes."""
     request = ModelRequest(request_id, agent, when, model, tokens_in(usage))
     request.fast = usage.get("speed") == "fast"
     request.us_only = usage.get("inference_geo") == "us"
     request.searches = count_in(field(usage, "server_tool_use", dict), "web_search_requests")
-    passes = [one for one in field(usage, "iterations", list) if field(one, "type") == "message"]
-    if len(passes) > 1:
+    if len(passes := passes_in(usage)) > 1:
         request.context = min(tokens_in(passes[-1]).context, request.tokens.context)
     return request
 
@@ -133,15 +137,15 @@ def prompt_in(text: str) -> Iterator[Fact]:
 class Answer:
     """One answer of the model's. Its blocks come one to a row, and each row repeats its id and its usage so far."""
 
-    reference = ""  # Claude Code's own name for the request, where it records one.
-    context = 0
     replies = ("", 0)  # Its agent, and how many results and prompts that had got by the answer's latest row.
+    reference = ""  # Another name for the request, where the row has one.
 
     def __init__(self, name: str, shared_as: str) -> None:
         self.name = name  # The id of its ModelRequest.
         self.shared_as = shared_as
+        self.usage: Json = {}  # Of its latest row.
 
-    def is_followed_by(self, replies: tuple[str, int], reference: str, context: int) -> bool:
+    def is_followed_by(self, replies: tuple[str, int], reference: str, usage: Json) -> bool:
         """Tell whether a row with this answer's id begins another, as with a gateway that gives them all one id.
 
         It does if it is another agent's or follows a reply, and names another request or has another size of context.
@@ -150,7 +154,8 @@ class Answer:
             return False
         if reference and self.reference:
             return reference != self.reference
-        return bool(context and self.context) and context != self.context
+        sizes = {tokens_in(next(iter(passes_in(one)), one)).context for one in (self.usage, usage)}
+        return len(sizes - {0}) > 1
 
 
 class ClaudeTranscript:
@@ -168,7 +173,6 @@ class ClaudeTranscript:
         self.answers: dict[str, Answer] = {}  # The latest with each id.
         self.reuses = itertools.count()
         self.streaming: dict[str, Json] = {}  # In a stream-json log, the message that each agent has begun.
-        self.last_usage: tuple[Answer, Json] | None = None
         self.side_model = ""
 
     def agent_of(self, row: Json, path: str) -> str:
@@ -216,12 +220,9 @@ class ClaudeTranscript:
         is_unique = len(message_id) >= UNIQUE_ID_CHARS
         if not is_unique:
             message_id = f"{self.runs} {agent} {message_id or self.replies[agent]}"
-        usage = field(message, "usage", dict)
-        first_pass = next(iter(field(usage, "iterations", list)), usage)
-        context = tokens_in(first_pass if field(first_pass, "type") == "message" else usage).context
-        reference = field(row, "requestRef")
+        reference = field(row, "requestRef") or field(row, "requestId")
         answer = earlier = self.answers.get(message_id)
-        if answer is None or answer.is_followed_by(replies, reference, context):
+        if answer is None or answer.is_followed_by(replies, reference, field(message, "usage", dict)):
             shared_as = message_id
             if earlier or not is_unique:
                 shared_as = f"{message_id} {when} {message.get('content')}" if when else ""
@@ -232,7 +233,6 @@ class ClaudeTranscript:
             answer = self.answers[message_id] = Answer(name, shared_as)
         answer.replies = replies
         answer.reference = reference or answer.reference
-        answer.context = context or answer.context
         return answer
 
     def assistant(self, row: Json, agent: str, when: float, outer: Json) -> Iterator[Fact]:
@@ -240,8 +240,8 @@ class ClaudeTranscript:
         answer = yield from self.answer_in(row, agent, when)
         message = field(row, "message", dict)
         blocks, usage = blocks_in(message), field(message, "usage", dict)
-        if not usage or (answer, usage) != self.last_usage:
-            self.last_usage = answer, usage
+        if not usage or usage != answer.usage:
+            answer.usage = usage
             request = request_from(usage, answer.name, agent, when, field(message, "model"))
             request.shared_as = answer.shared_as
             if not usage:

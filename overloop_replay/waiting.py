@@ -18,9 +18,9 @@ WAITING_COMMAND = re.compile(
     r"(?:sleep |Start-Sleep |(?:while|until|for) .*\bsleep |gh (?:run watch|[^\n;&|]* --watch))",
     re.DOTALL,
 )
-LOOKED_AT_CHARS = 1000
+COMMAND_CHARS = 1000
 
 
 def is_wait(tool: str, tool_input: Json) -> bool:
     """Tell whether a call polls or sleeps."""
-    return tool in POLLS or bool(WAITING_COMMAND.match(field(tool_input, "command")[:LOOKED_AT_CHARS]))
+    return tool in POLLS or bool(WAITING_COMMAND.match(field(tool_input, "command")[:COMMAND_CHARS]))

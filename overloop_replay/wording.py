@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import re
+import shlex
 import time
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import overloop
 from overloop import counted
-from overloop_replay.advice import COMPACTS_BELOW_WINDOW, WINDOW, WORTH_ADVISING
+from overloop_replay.advice import COMPACTS_BELOW_WINDOW, SUBAGENT_TTL, WINDOW, WORTH_ADVISING
+from overloop_replay.history import project_name
+from overloop_replay.units import dollars, percent, short
 
 if TYPE_CHECKING:
     from overloop import Json
@@ -27,6 +32,18 @@ CAUSES = {
 LIST_PRICES = "Dollars are API list prices. On a subscription, read them as a guide to what uses up your limits."
 NAMED_MODELS = 5
 ID_CHARS = 8
+# Control codes, overrides of the direction of writing, and what is no character.
+STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# By agent: how to cut its start-up context, the file of its standing instructions, and a line for that on waiting.
+CUT_STARTUP = {
+    "claude": "Type /context to see it. Shorten CLAUDE.md, and turn off unused MCP servers and skills.",
+    "other": "Shorten AGENTS.md, and turn off unused MCP servers and skills.",
+}
+CUT_WAITING = {
+    "claude": ("CLAUDE.md", "Run long commands in the background, and do not sleep or poll."),
+    "codex": ("AGENTS.md", "When you poll a long command, set yield_time_ms to 300000."),
+    "other": ("AGENTS.md", "Wait for a long command in one long call, not in many short ones."),
+}
 
 
 def concealed(text: str) -> str:
@@ -35,31 +52,10 @@ def concealed(text: str) -> str:
 
 
 def plain(text: str, width: int = 200) -> str:
-    """Return text from a transcript as one line that is safe to show."""
-    return overloop.one_line(concealed(text), width)
-
-
-def dollars(usd: float, places: int = 2) -> str:
-    """Return $1,234.50 or -$0.20."""
-    sign = "-" if round(usd, places) < 0 else ""
-    return f"{sign}${abs(usd):,.{places}f}"
-
-
-def percent(part: float, whole: float) -> str:
-    """Return 22%, 0.4% or <0.1%."""
-    share = part / whole if whole else 0.0
-    if 0 < share < 0.001:
-        return "<0.1%"
-    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
-
-
-def short(number: float) -> str:
-    """Return 1,543,000 as 1.54M."""
-    rounded = float(f"{number:.3g}")
-    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if rounded >= size:
-            return f"{rounded / size:g}{unit}"
-    return f"{rounded:g}"
+    """Return text from a transcript as one line. What joins emoji or letters stays, and what could steer is escaped."""
+    line = " ".join(concealed(text)[: width * 4].split())
+    line = STEERING.sub(lambda match: ascii(match[0])[1:-1], line)
+    return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def day_of(when: float) -> str:
@@ -67,14 +63,9 @@ def day_of(when: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(when)) if when else ""
 
 
-def last_name(path: str) -> str:
-    """Return the last part of a path from any system."""
-    return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
-
-
-def title_of(summary: Summary) -> str:
+def title_of(summary: Summary, width: int = 200) -> str:
     """Name a session."""
-    return plain(summary.title or summary.session.id)
+    return plain(summary.title or summary.session.id, width)
 
 
 def short_id(summary: Summary) -> str:
@@ -88,7 +79,7 @@ def source_name(source: OutputSource, report: Report, width: int = 200) -> str:
     if tool == "Read":
         projects = [one.project for one in report.sessions if name.startswith((one.project + "/", one.project + "\\"))]
         if project := max(projects, key=len, default=""):
-            name = last_name(project) + name.removeprefix(project)
+            name = project_name(project) + name.removeprefix(project)
         name = plain(name, 1000)
         room = max(width - len("Read "), 10)
         if len(name) > room:
@@ -114,17 +105,21 @@ def volume(report: Report) -> str:
 def gaps(report: Report) -> list[str]:
     """Say what the figures leave out."""
     notes = []
-    if unpriced := report.sums.unpriced:
-        models = [
-            f"{plain(model, 50) or 'an unnamed model'} ({short(tokens)} tokens)"
-            for model, tokens in unpriced.most_common(NAMED_MODELS)
-        ]
-        if len(unpriced) > NAMED_MODELS:
-            models.append(f"{len(unpriced) - NAMED_MODELS:,} more")
+    if report.kept_days:
         notes.append(
-            f"No price is known for {', '.join(models)}, so no dollars are counted for that. "
-            'You can add one under "prices" in overloop\'s config.'
+            f"Claude Code deletes transcripts after {counted(report.kept_days, 'day')} (its cleanupPeriodDays)."
         )
+    if report.copied and report.copied.tokens.total:
+        copied, whole = report.unit.of(report.copied), report.unit.of(report.bill)
+        notes.append(
+            f"This is a fork. It copied {report.unit.text(copied)} of that from another session, "
+            f"and added {report.unit.text(max(whole - copied, 0))}."
+        )
+    if report.sums.uncounted_requests and report.bill.requests:
+        requests = counted(report.sums.uncounted_requests, "request")
+        notes.append(f"The input of {requests} is not recorded, so the total is too low.")
+    if report.unread_files:
+        notes.append(unread(report))
     unlisted = report.sums.unlisted
     if unlisted.tokens.total:
         price = f" ({dollars(unlisted.usd)})" if unlisted.usd else ""
@@ -134,10 +129,82 @@ def gaps(report: Report) -> list[str]:
         )
     if report.unreadable_lines:
         notes.append(f"{counted(report.unreadable_lines, 'line')} could not be read.")
+    if unpriced := report.sums.unpriced:
+        models = [
+            f"{plain(model, 50) or 'an unnamed model'} ({short(tokens)} tokens)"
+            for model, tokens in unpriced.most_common(NAMED_MODELS)
+        ]
+        if len(unpriced) > NAMED_MODELS:
+            models.append(f"{len(unpriced) - NAMED_MODELS:,} more")
+        notes.append(f"No price is known for {', '.join(models)}, so no dollars are counted for that.")
+        if report.bill.requests and not report.unit.is_dollars:
+            rest = f" The rest cost {dollars(report.bill.usd)}." if report.bill.usd else ""
+            notes[-1] += f" This report is in tokens.{rest}"
     return notes
 
 
-def guards(report: Report) -> list[str]:
+def price_step(report: Report) -> tuple[str, str]:
+    """Say how to price the largest model that has no price. The command keeps the prices that are already set."""
+    [(model, _)] = report.sums.unpriced.most_common(1)
+    prices = json.dumps({**report.config.prices, model: {"input": 3, "output": 15}})
+    command = f"{overloop.own_command()} config set prices {shlex.quote(prices)}"
+    return "To add a price, run this with the model's own dollars for a million tokens:", command
+
+
+def unread(report: Report) -> str:
+    """Name the transcripts that are packed in a way that this Python cannot read."""
+    first, *others = report.unread_files
+    more = f" and {len(others):,} more" if others else ""
+    return f"Left out: {plain(first, 400)}{more}. A .zst file needs Python 3.14 or newer, or unpacking with zstd -d."
+
+
+def nothing_passes(report: Report) -> str:
+    """Say that the filters left no session."""
+    return f"of {counted(report.left_out, 'session')}, none passes the filter: {plain(report.scope, 600)}"
+
+
+def fork(summary: Summary, report: Report) -> str:
+    """Say what a session has copied, if it is a fork."""
+    copied = report.unit.cost(summary.inherited)
+    return f"a fork, with {copied} more copied from its parent" if summary.inherited.tokens.total else ""
+
+
+def busiest_agent(report: Report, portion: str) -> str:
+    """Return the agent that has most of the start-up context, or of the waiting."""
+    tokens: Counter[str] = Counter()
+    for summary in report.sessions:
+        tokens[summary.session.agent] += getattr(summary, portion).tokens
+    return tokens.most_common(1)[0][0]
+
+
+def startup(report: Report) -> list[str]:
+    """Say what start-up context cost, and how to cut it."""
+    amount, mean = report.unit.of_portion(report.startup), short(report.startup.tokens / report.startup.requests)
+    return [
+        f"Start-up context was {report.unit.text(amount)}, or {percent(amount, report.unit.of(report.bill))}: "
+        f"each request sent about {mean} tokens of system prompt, tools and instructions.",
+        CUT_STARTUP.get(busiest_agent(report, "startup"), CUT_STARTUP["other"]),
+    ]
+
+
+def waiting(report: Report) -> str:
+    """Say what waiting cost."""
+    amount = report.unit.of_portion(report.waiting)
+    return (
+        f"Waiting was {report.unit.text(amount)}, or {percent(amount, report.unit.of(report.bill))}: "
+        f"{counted(report.waiting.requests, 'request')} only polled or slept."
+    )
+
+
+def waiting_step(report: Report) -> tuple[str, str] | None:
+    """Say where to put what, if there is enough waiting to be worth it."""
+    if report.unit.of_portion(report.waiting) < WORTH_ADVISING * report.unit.of(report.bill):
+        return None
+    file, line = CUT_WAITING.get(busiest_agent(report, "waiting"), CUT_WAITING["other"])
+    return f"Try this line in {file}. Its effect has not been measured.", line
+
+
+def guards_modelled(report: Report) -> list[str]:
     """Say what the guards would have done, and what that is worth."""
     totals = report.totals
     deeds = [
@@ -155,12 +222,12 @@ def guards(report: Report) -> list[str]:
         return ["They would have stopped nothing. They are insurance against a runaway."]
     listed = " and ".join(filter(None, [", ".join(deeds[:-1]), deeds[-1]]))
     acted = counted(sum(1 for summary in report.sessions if summary.findings), "session")
-    if report.bill.usd:
+    if report.unit.is_dollars:
         share = percent(abs(report.guards_usd), report.bill.usd)
         worth = f"{dollars(abs(report.guards_usd))}, or {share} of the total"
     else:
         worth = f"about {abs(totals['chars_saved']) // overloop.CHARS_PER_TOKEN:,} tokens of output"
-    saved = report.guards_usd if report.bill.usd else totals["chars_saved"]
+    saved = report.guards_usd if report.unit.is_dollars else totals["chars_saved"]
     return [
         f"In {acted} they would have {listed}.",
         f"Net of notices and retries, that {'costs' if saved < 0 else 'saves'} {worth}.",
@@ -169,7 +236,7 @@ def guards(report: Report) -> list[str]:
 
 def loop(finding: Json) -> str:
     """Describe a finding."""
-    return f"call {finding['call']}, {finding['rule']}: {plain(finding['summary'])}"
+    return f"call {finding['call']}, {finding['rule']}: {plain(finding['summary'], 600)}"
 
 
 def guarded(report: Report) -> list[str]:
@@ -191,38 +258,51 @@ def guarded(report: Report) -> list[str]:
     return lines
 
 
-def no_advice(report: Report) -> str:
-    """Say why there is no advice."""
-    if not report.sums.savings:
-        return "The advice is about Claude Code's settings, and none of these sessions is Claude Code's."
-    return (
-        "Nothing is worth changing. Neither compacting earlier nor another cache lifetime "
+def advice_limits(report: Report) -> list[str]:
+    """Say why there is no advice, or what it leaves out."""
+    unpriced, whole = report.bill.tokens.total - report.priced_tokens, report.bill.tokens.total
+    if unpriced >= WORTH_ADVISING * whole:
+        rest = "This is about the rest." if report.advice else "Add one to learn what a setting would save."
+        return [f"A setting is judged in dollars, and {percent(unpriced, whole)} of the tokens have no price. {rest}"]
+    if report.advice:
+        return []
+    return [
+        "Nothing is worth changing in Claude Code. Neither compacting earlier nor another cache lifetime "
         f"would have saved {WORTH_ADVISING:.0%}."
-    )
+    ]
 
 
 def advice_claim(advice: Advice) -> str:
     """Say what to do, and what it would have saved."""
-    if advice.setting == WINDOW:
-        deed = f"Compacting at {int(advice.value) - COMPACTS_BELOW_WINDOW:,} tokens"
+    if isinstance(advice.value, int):
+        deed = f"A window of {advice.value:,} tokens, which compacts at {advice.value - COMPACTS_BELOW_WINDOW:,},"
     else:
-        deed = f"Keeping the cache for {'an hour' if advice.value == '1h' else 'five minutes'}"
-    return f"{deed} would have saved {dollars(advice.usd)}, or {advice.share:.0%}."
+        whose = "subagents'" if advice.setting == SUBAGENT_TTL else "the main agent's"
+        deed = f"Keeping {whose} cache for {'an hour' if advice.value == '1h' else 'five minutes'}"
+    most = f"{dollars(advice.usd)}, or {advice.share:.0%}"
+    if advice.usd_low == advice.usd:
+        return f"{deed} would have saved {most}."
+    if not advice.usd_low:
+        return f"{deed} would have saved up to {most}. At the low end it saves nothing, or costs more."
+    shares = f"{percent(advice.share_low, 1)} to {advice.share:.0%}"
+    return f"{deed} would have saved {dollars(advice.usd_low)} to {dollars(advice.usd)}, or {shares}."
 
 
-def advice_price(advice: Advice) -> str:
-    """Say what taking the advice costs."""
+def advice_price(advice: Advice) -> list[str]:
+    """Say what taking the advice costs, and what stands in its way."""
     if advice.setting == WINDOW:
-        return f"The price: {counted(advice.extra_compactions, 'more compaction')}, each of which loses detail."
-    if advice.value == "1h":
-        return "The price, already counted: each token costs 60% more to cache."
-    return "The price, already counted: after a longer pause, all is sent again."
+        price = f"The price: {counted(advice.extra_compactions, 'more compaction')}, each of which loses detail."
+    elif advice.value == "1h":
+        price = "The price, already counted: each token costs 60% more to cache."
+    else:
+        price = "The price, already counted: after a longer pause, all is sent again."
+    if advice.overridden_by:
+        return [price, f"First remove what overrides it: {plain(advice.overridden_by, 600)}."]
+    return [price]
 
 
 def advice_step(advice: Advice) -> tuple[str, str]:
     """Say where to type what."""
     if advice.already_set:
         return "Your settings now have it. To see its effect:", f"{overloop.own_command()} scan --since 7d"
-    if advice.setting == WINDOW:
-        return "In Claude Code, type:", f"/autocompact {advice.value}"
-    return "In Claude Code's settings.json, add:", f'"{advice.setting}": "{advice.value}"'
+    return "For all models, add this to Claude Code's settings.json:", f'"{advice.setting}": {json.dumps(advice.value)}'

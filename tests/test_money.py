@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 import time
 import unicodedata
 
@@ -99,7 +100,9 @@ def test_an_output_is_paid_for_until_a_compaction(scanned):
 
     session = Session().request(shell("cd /a && git diff --stat | head", 1000)).requests(10)
     session.request(shell("cat notes.md", 1200)).request().compact().requests(50)
-    assert scanned(session)["outputs"] == [
+    outputs = scanned(session)["outputs"]
+    assert [one.pop("carried_tokens") for one in outputs] == [12 * 1000, 1200]
+    assert outputs == [
         {"tool": "Bash", "name": "git diff", "calls": 1, "tokens": 1000, "usd": approx(1000 * (WRITE + 11 * READ))},
         {"tool": "Bash", "name": "cat notes.md", "calls": 1, "tokens": 1200, "usd": approx(1200 * WRITE)},
     ]
@@ -166,13 +169,23 @@ def test_one_earlier_compaction_worked_by_hand(scanned):
     saved = 101 * 120000 * READ - summary - written - recovery
     share = saved / document["usage"]["usd"]
     expected = {"setting": "autoCompactWindow", "value": 200000, "extra_compactions": 1, "already_set": False}
-    assert document["advice"] == [{**expected, "usd": approx(saved), "share": approx(share)}]
+    low = 101 * 90000 * READ - 2 * (summary + written + recovery)
+    low_end = {"usd_low": approx(low), "share_low": approx(low / document["usage"]["usd"]), "overridden_by": ""}
+    assert document["advice"] == [{**expected, **low_end, "usd": approx(saved), "share": approx(share)}]
 
 
 def test_advice_names_its_saving_its_price_and_what_to_type(screen):
     text = screen(long_session())
-    assert "(modelled) Compacting at 167,000 tokens would have saved $" in text
-    assert "3 more compactions, each of which loses detail" in text and text.endswith("type: /autocompact 200000")
+    claim = r"A window of 200,000 tokens, which compacts at 167,000, would have saved \$[\d.]+ to \$[\d.]+, or \d+% to "
+    assert re.search(claim, text)
+    assert "3 more compactions, each of which loses detail" in text
+    assert text.endswith('For all models, add this to Claude Code\'s settings.json: "autoCompactWindow": 200000')
+
+
+def test_a_saving_whose_low_end_is_a_loss_says_so(scanned, screen):
+    session = Session().request(grows=30000).request(grows=150000).requests(15, grows=0)
+    assert scanned(session)["advice"][0]["share_low"] == 0
+    assert "At the low end it saves nothing, or costs more." in screen(session)
 
 
 @pytest.mark.parametrize(
@@ -206,19 +219,45 @@ def test_a_shorter_cache_is_advised_when_there_are_no_pauses(scanned, pause, adv
     assert [one["value"] for one in scanned(session)["advice"]] == advised
 
 
+def test_each_cache_has_its_own_setting(project):
+    helper = Session()
+    for _ in range(10):
+        helper.request(tokens=usage(write=100000), after=600)
+    helper.save(project / "s" / "subagents" / "agent-a.jsonl")
+    advice = report("scan", Session().request().save(project / "s.jsonl"))["advice"]
+    assert [(one["setting"], one["value"]) for one in advice] == [("subagentPromptCacheTtl", "1h")]
+
+
+SMALL, LARGE = {"autoCompactWindow": 200000}, {"autoCompactWindow": 500000}
+
+
 @pytest.mark.parametrize(
-    ("settings", "taken"),
+    ("settings", "taken", "obstacle"),
     [
-        ('{"autoCompactWindow": 150000}', True),
-        ('{"modelSettings": {"claude-opus-5-6": {"autoCompactWindow": 200000}}}', True),
-        ('{"autoCompactWindow": 500000}', False),
-        ("{broken", False),
+        ({"autoCompactWindow": 150000}, True, ""),
+        (LARGE, False, ""),
+        ("broken", False, ""),
+        ({"modelSettings": {"claude-opus-4-6": SMALL}}, True, ""),
+        ({"modelSettings": {"claude-opus-5-6": SMALL}}, False, ""),
+        ({**SMALL, "modelSettings": {"claude-opus-4-6": LARGE}}, False, "the entry for claude-opus-4-6"),
+        ({**SMALL, "env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "1m"}}, False, "the variable CLAUDE_CODE_AUTO_COMPACT"),
+        ({**LARGE, "env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "200k"}}, True, ""),
     ],
 )
-def test_advice_that_has_been_taken_is_not_given_again(settings_file, history, settings, taken):
+def test_advice_that_has_been_taken_is_not_given_again(settings_file, history, settings, taken, obstacle):
     long_session().save(history / "s.jsonl")
-    settings_file.write_text(settings)
-    assert ("/autocompact" not in cli("scan").out) == report("scan")["advice"][0]["already_set"] == taken
+    settings_file.write_text(json.dumps(settings))
+    text = " ".join(cli("scan").out.split())
+    assert report("scan")["advice"][0]["already_set"] == taken
+    assert ("Your settings now have it" in text) == taken
+    assert (f"First remove what overrides it: {obstacle}" in text) == bool(obstacle)
+
+
+def test_a_projects_own_setting_overrides_the_persons(settings_file, history, project):
+    Session(cwd=str(project)).request(grows=20000).requests(200, grows=2000).save(history / "s.jsonl")
+    settings_file.write_text(json.dumps(SMALL))
+    own = write_rows(project / ".claude" / "settings.json", [LARGE])
+    assert report("scan")["advice"][0]["overridden_by"] == str(own)
 
 
 def test_cost_of_a_request_by_week(scanned, screen):
@@ -227,7 +266,7 @@ def test_cost_of_a_request_by_week(scanned, screen):
     weeks = scanned(session)["weeks"]
     assert [(one["start"], one["requests"]) for one in weeks] == [("2026-05-25", 3), ("2026-06-01", 1)]
     assert [one["usd_per_request"] for one in weeks] == approx([0.1, 0.025])
-    assert "2026-06-01 1 request 50k context $0.025" in screen(session)
+    assert "2026-05-25 $0.30 3 requests 200k context $0.100 each" in screen(session)
 
 
 def test_since_counts_only_the_requests_from_then_on(history):
@@ -281,6 +320,8 @@ def test_the_screen_fits_80_columns_and_text_stays_text(project, monkeypatch, en
     assert done.returncode == 0 and "Dearest sessions" in text and "\\x1b[2J" in text
     for line in text.splitlines():
         assert line.isprintable()
+        if " config set prices " in line:  # A command is never cut.
+            continue
         assert len(line) + sum(unicodedata.east_asian_width(c) == "W" for c in line) <= min(columns, 80)
 
 

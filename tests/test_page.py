@@ -10,7 +10,7 @@ from support import FAILURE, build_log, cli, posix_only, report, transcript_rows
 NASTY = '</title></style></svg><script>alert(1)</script><img src="//x.invalid/a" onerror=b>"\'&amp;'
 TAGS = set(
     "html head meta title style body main header section article h1 h2 h3 p b small div span code "
-    "table thead tbody tr th td svg g rect line text path polygon polyline".split()
+    "table thead tbody tr th td svg g rect line text path polygon polyline bdi details summary ul li".split()
 )
 
 
@@ -67,7 +67,7 @@ def test_the_page_has_the_screens_figures_and_stays_small(page):
     document = report("scan", "s.jsonl")
     for usd in (document["usage"]["usd"], document["spend"]["context_reads"], document["advice"][0]["usd"]):
         assert f"${usd:,.2f}" in made.text
-    assert "/autocompact 200000" in made.text and len(made.source) < 30000
+    assert '"autoCompactWindow": 200000' in made.text and len(made.source) < 30000
 
 
 def test_histories_with_little_to_show(page, project):
@@ -90,3 +90,50 @@ def test_the_page_is_refused_where_it_would_do_harm_or_cannot_go(project):
 def test_the_page_is_private(page, project):
     page(Session().request().rows)
     assert (project / "r.html").stat().st_mode & 0o077 == 0
+
+
+def test_joined_emoji_and_other_scripts_are_as_written(page):
+    family, persian = "\U0001f468\u200d\U0001f469\u200d\U0001f467", "می\u200cخواهم"
+    made = page(Session(cwd=f"/a/{persian}").prompt(f"{persian} {family} \u202e").request().rows)
+    assert f"<h3><bdi>{persian} {family} \\u202e</bdi></h3>" in made.source
+    assert f"<bdi>{persian}</bdi> · " in made.source
+
+
+def test_a_charts_figures_need_no_mouse_and_its_marks_keep_apart(page):
+    session = Session().request(grows=50000)
+    for _ in range(40):
+        session.request(tokens=usage(write=50000))
+    made = page(session.rows)
+    places = [float(x) for x in re.findall(r'<svg x="([\d.]+)%" y="\d+"><path class="mark miss"', made.source)]
+    assert min(after - before for before, after in zip(places, places[1:])) >= 6
+    assert made.source.count("<details><summary>The figures</summary>") == made.count("chart") == 2
+    assert len(re.findall("<li>[^<]*Cache miss: 50k tokens", made.source)) == 40
+
+
+def test_a_page_with_no_prices_has_everything_in_tokens(page):
+    session = Session(model="house-model").request(("Bash", {"command": "cat a"}, "x" * 4000))
+    made = page(session.request(after=8 * 86400).rows)
+    for heading in (
+        "Where it went, in tokens",
+        "Who spent it",
+        "By day, in tokens",
+        "By week, in tokens",
+        "Bash cat a",
+    ):
+        assert heading in made.text
+    assert """config set prices '{"house-model": {"input": 3, "output": 15}}'""" in made.text
+    assert "$" not in made.text
+
+
+def test_a_sessions_card_says_what_its_subagents_spent(page, project):
+    Session().request(grows=480000).save(project / "s" / "subagents" / "agent-a.jsonl")
+    assert "<bdi>subagents were $3.00, or 75%</bdi>" in page(Session().request(grows=160000).rows).source
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("shop", "Filter: project shop."), ("farm", "of 1 session, none passes the filter: project farm")],
+)
+def test_a_page_names_its_filter(project, name, words):
+    cli("scan", Session(cwd="/a/shop").request().save(project / "s.jsonl"), "--project", name, "--html", "r.html")
+    assert words in Page(project / "r.html").text

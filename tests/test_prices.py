@@ -69,12 +69,16 @@ def test_a_subagent_a_compaction_a_fork_and_a_log_are_each_counted_once(play, pr
     assert report("scan", "log.jsonl", *calls)["usage"] == pytest.approx(document["usage"])
 
 
-def test_the_advised_command_is_one_that_claude_code_takes(play):
-    growing = [{**client.bash(f"echo {n}"), "usage": usage(read=20000 if n == 0 else 300000)} for n in range(30)]
-    play(growing)
-    (advice,) = report("scan")["advice"]
-    play([client.prompt(f"/autocompact {advice['value']}")])
-    assert [advice["already_set"], report("scan")["advice"][0]["already_set"]] == [False, True]
+def test_an_advisors_dollars_are_claude_codes_own(play):
+    main = {"type": "message", **usage(read=60000, output=100)}
+    advisor = {"type": "advisor_message", "model": "claude-opus-4-6", **usage(input=80000, output=2000)}
+    answer = {**client.say("Advised."), "usage": usage(read=120000, output=200, iterations=[main, advisor, main])}
+    own = ending(play([answer], "--model", "claude-haiku-5-5"))  # Its rates rise above a context of 100,000.
+    document = report("scan")
+    assert {model: used["usd"] for model, used in document["models"].items()} == pytest.approx(
+        {model: used["costUSD"] for model, used in own["modelUsage"].items()}
+    )
+    assert document["transcripts"][0]["largest_context"] == 60000
 
 
 def test_what_a_live_overloop_did_is_read_back_from_its_transcript(play, project):

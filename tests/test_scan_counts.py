@@ -38,6 +38,13 @@ def test_answers_that_all_have_one_id(project, message_id):
     assert tokens(document["usage"]) == 2 * 6000
 
 
+@pytest.mark.parametrize("key", ["requestRef", "requestId"])
+def test_such_answers_of_one_size_are_told_apart_by_their_requests(project, key):
+    session = through_a_gateway(Session().request(FAIL).request(FAIL, grows=0))
+    rows = [{**row, key: f"request {number // 3}"} for number, row in enumerate(session.rows)]
+    assert report("scan", write_rows(project / "s.jsonl", rows))["requests"] == 2
+
+
 def test_a_fork_behind_such_a_gateway_is_still_a_copy(project):
     session = Session().request(FAIL).request(FAIL)
     through_a_gateway(session).save(project / "parent.jsonl")
@@ -171,6 +178,11 @@ def test_an_older_copilots_runs_add_up(project):
     assert document["usage"] == {**expected, "usd": approx(usd)}
     assert document["requests"] == 6
     assert document["spend"]["cache_rewrites"] == 0
+
+
+def test_copilots_totals_go_to_messages_that_name_another_model(project):
+    document = report("scan", older_copilot(project, 10, 20, {"claude-sonnet-4.6": totals(2, 1000, 0, 30)}))
+    assert (list(document["models"]), document["uncounted_requests"]) == (["claude-sonnet-4.6"], 0)
 
 
 def test_a_copilot_run_that_never_shut_down_has_only_its_output(project):

@@ -1,17 +1,18 @@
 """`scan` on transcripts of every shape and size: forks, subagents, stream-json logs, huge lines and many files."""
 
 import copy
-import dataclasses
 import io
 import json
 import os
+import shutil
+import subprocess
 import sys
 
 import pytest
 from histories import Session, usage
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FAILURE, ROOT, cli, install, numbered, posix_only, report, run, write_rows
+from support import FAILURE, ROOT, TOOLS, cli, install, need, numbered, posix_only, report, run, wait_for, write_rows
 
 import overloop
 from overloop_replay import history, lines, survey, transcripts
@@ -29,9 +30,7 @@ def findings(document):
 
 
 @pytest.mark.parametrize(("parent", "fork"), [("a", "b"), ("b", "a")])
-@pytest.mark.parametrize("claims_at_once", [2, 1000])
-def test_a_fork_counts_only_what_it_added(project, monkeypatch, parent, fork, claims_at_once):
-    monkeypatch.setattr(survey, "CLAIMS_AT_ONCE", claims_at_once)
+def test_a_fork_counts_only_what_it_added(project, parent, fork):
     session = Session().prompt("Go.").request(FAIL, grows=50000).request(FAIL).request(FAIL)
     alone = report("scan", session.save(project / f"{parent}.jsonl"))
     session.prompt("Another way.").request(READ).save(project / f"{fork}.jsonl")
@@ -108,7 +107,7 @@ def test_a_replay_does_only_what_the_agent_allows(project, monkeypatch):
     for _ in range(12):
         session.request(FAIL)
     able = report("scan", session.save(project / "s.jsonl"))["transcripts"][0]
-    limited = dataclasses.replace(transcripts.READER, can_halt=False, can_dedupe=False, cuts=(20000, 900))
+    limited = transcripts.READER._replace(can_halt=False, can_dedupe=False, cuts=(20000, 900))
     monkeypatch.setattr(history, "READERS", [limited])
     unable = report("scan", "s.jsonl")["transcripts"][0]
     assert [(one["totals"]["halts"], one["totals"]["reads_blocked"]) for one in (able, unable)] == [(1, 1), (0, 0)]
@@ -195,8 +194,58 @@ def test_spawned_processes_give_the_same_report(large_history, request, monkeypa
     )
     done = run(sys.executable, "-I", "-c", start, path, "scan", "--json", large_history)
     monkeypatch.setattr(survey, "cores", lambda: 1)
+    shutil.rmtree(overloop.home("scan-cache"), ignore_errors=True)
     assert done.stderr.split()[:1] == [b"4"] and json.loads(done.stdout) == report("scan", large_history)
     assert json.loads(done.stdout)["requests"] == 12
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in for a slow session is passed on by fork")
+def test_the_workers_end_with_the_scan(large_history, project):
+    start = (
+        "import multiprocessing, os, time, overloop\nfrom overloop_replay import reading, survey\n"
+        "multiprocessing.set_start_method('fork')\nsurvey.cores = lambda: 2\n"
+        f"def slow(job):\n    open({str(project / 'begun')!r}, 'w').close()\n    time.sleep(100)\n"
+        f"reading.Assignment.run = slow\noverloop.main(['scan', {str(large_history)!r}])"
+    )
+    scan = subprocess.Popen([sys.executable, "-c", start], cwd=ROOT, stdout=subprocess.PIPE)
+    wait_for((project / "begun").exists)
+    scan.terminate()
+    assert scan.communicate(timeout=30)[0] == b""  # It returns once no process holds the pipe.
+
+
+@posix_only
+def test_standard_input_is_read_if_it_is_a_file_and_refused_if_not(project):
+    path = Session().request().save(project / "s.jsonl")
+    command = [sys.executable, ROOT / "overloop.py", "scan", "--json", "/dev/stdin"]
+    piped = run(*command, stdin=path.read_bytes())
+    assert piped.returncode == 2
+    assert b"is a pipe" in piped.stderr
+    with path.open("rb") as file:
+        assert json.loads(subprocess.run(command, stdin=file, capture_output=True).stdout)["requests"] == 1
+
+
+def test_a_packed_transcript_is_named_where_it_cannot_be_read(project, monkeypatch):
+    monkeypatch.setattr(history, "READS_ZSTD", False)
+    Session().request().save(project / "a.jsonl")
+    (project / "b.jsonl.zst").write_bytes(b"\x28\xb5\x2f\xfd")
+    assert report("scan", ".")["unread_files"] == ["b.jsonl.zst"]
+    assert "Left out: b.jsonl.zst" in cli("scan", ".").out
+    assert "Python 3.14" in cli("scan", "b.jsonl.zst").err
+    assert "Python 3.14" in cli("plot", "b.jsonl.zst", "-o", "p.svg").err
+
+
+@pytest.mark.system
+def test_a_packed_transcript_is_read_by_a_python_that_can(project):
+    python = TOOLS / "python-3.15" / "bin" / "python"
+    need(python.exists(), "Python 3.15 is not in .tools")
+    plain = ROOT / "tests" / "payloads" / "codex" / "transcript.jsonl"
+    pack = "import sys; from compression import zstd; sys.stdout.buffer.write(zstd.compress(sys.stdin.buffer.read()))"
+    packed = run(python, "-c", pack, stdin=plain.read_bytes()).stdout
+    (project / "whole.jsonl.zst").write_bytes(packed)
+    (project / "spoilt.jsonl.zst").write_bytes(packed[:20] + bytes(500))
+    done = run(python, ROOT / "overloop.py", "scan", "--json", project)
+    assert json.loads(done.stdout)["usage"] == report("scan", plain)["usage"]
+    assert b"spoilt.jsonl.zst: could not be read to the end" in done.stderr
 
 
 def test_a_system_that_runs_no_processes_still_gets_its_report(large_history, monkeypatch):
