@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import overloop
 from overloop import OverloopError
 from overloop_replay import client_settings, history, wording
+from overloop_replay.cache import ScanCache
 from overloop_replay.reading import Assignment
 from overloop_replay.report import Report
 from overloop_replay.screen import print_screen
@@ -63,19 +64,19 @@ def check_output(path: str, sessions: list[SessionFiles]) -> None:
         raise OverloopError(f"{path}: the page would overwrite a transcript; give --html a name such as report.html")
 
 
-def readings(jobs: list[Assignment], since: float) -> Iterator[tuple[Summary, Sums]]:
+def readings(jobs: list[Assignment], since: float, cache: ScanCache) -> Iterator[tuple[Summary, Sums]]:
     """Yield what was read of each session that was active in the period, and warn of what could not be."""
-    for summary, sums in survey(jobs):
+    for summary, sums in survey(jobs, cache):
         if summary.problem:
             overloop.warn(f"{summary.session.path}: {summary.problem}")
         if summary.calls or summary.bill.requests or not since:
             yield summary, sums
 
 
-def copied_by(job: Assignment) -> Bill | None:
+def copied_by(job: Assignment, cache: ScanCache) -> Bill | None:
     """Return what a session, which was scanned without its neighbours, has copied from them."""
     kin = [Assignment(session, job.config, job.since) for session in job.session.kin()]
-    summaries = (summary for summary, _ in survey(kin)) if len(kin) > 1 else ()
+    summaries = (summary for summary, _ in survey(kin, cache)) if len(kin) > 1 else ()
     return next((summary.inherited for summary in summaries if summary.session == job.session), None)
 
 
@@ -87,7 +88,9 @@ def scan(args: Namespace, config: Config) -> int:
         check_output(args.html, sessions)
     wanted = wanted_of(sessions, args, since)
     jobs = [Assignment(session, config, since) for session in wanted if session.is_readable]
-    report = Report(readings(jobs, since), args.top, config)
+    cache = ScanCache(config)
+    cache.tidy(None if args.names else sessions)
+    report = Report(readings(jobs, since, cache), args.top, config)
     report.scope = scope_of(args, since)
     report.unread_files = [session.path for session in wanted if not session.is_readable]
     report.left_out = len(sessions) - len(report.sessions) - len(report.unread_files)
@@ -96,7 +99,7 @@ def scan(args: Namespace, config: Config) -> int:
         for advice in report.advice:
             client_settings.look_up(advice, report.sums.savings[advice.setting, advice.value].places)
     if is_own_history and (args.names or args.session):
-        report.copied = copied_by(jobs[0]) if len(jobs) == 1 else None
+        report.copied = copied_by(jobs[0], cache) if len(jobs) == 1 else None
     elif is_own_history and any(summary.session.agent == "claude" for summary in report.sessions):
         days = client_settings.kept_days()
         report.kept_days = days if since < time.time() - days * 86400 else 0

@@ -14,6 +14,7 @@ from overloop_replay.reading import reading_of
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from overloop_replay.cache import ScanCache
     from overloop_replay.reading import Assignment, Reading
     from overloop_replay.summary import Summary, Sums
 
@@ -115,26 +116,28 @@ def read_anew(jobs: list[Assignment]) -> Iterator[Reading]:
     yield from map(reading_of, jobs[done:])
 
 
-def read_all(jobs: list[Assignment]) -> list[Reading]:
-    """Return the jobs' readings, with a count on the terminal meanwhile."""
-    readings = []
-    for reading in read_anew(jobs):
-        readings.append(reading)
+def read_all(jobs: list[Assignment], cache: ScanCache) -> list[Reading]:
+    """Return the jobs' readings. Those that the cache lacks are made, with a count on the terminal meanwhile."""
+    readings = {index: reading for index, job in enumerate(jobs) if (reading := cache.get(job))}
+    missing = [index for index in range(len(jobs)) if index not in readings]
+    for number, reading in enumerate(read_anew([jobs[index] for index in missing])):
+        readings[missing[number]] = reading
+        cache.put(jobs[missing[number]], reading)
         if sys.stderr.isatty():
-            print(f"\rScanning {len(readings):,} of {len(jobs):,}", end="", file=sys.stderr, flush=True)
-    if readings and sys.stderr.isatty():
+            print(f"\rScanning {number + 1:,} of {len(missing):,}", end="", file=sys.stderr, flush=True)
+    if missing and sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    return readings
+    return [readings[index] for index in range(len(jobs))]
 
 
-def survey(jobs: list[Assignment]) -> Iterator[tuple[Summary, Sums]]:
+def survey(jobs: list[Assignment], cache: ScanCache) -> Iterator[tuple[Summary, Sums]]:
     """Yield each job's summary and sums. A job whose session holds copies learns which, and is run again."""
     collect_rarely()
-    readings = read_all(jobs)
+    readings = read_all(jobs, cache)
     copies = copies_in(readings)
     for index, places in copies.items():
         jobs[index].elsewhere = array("Q", sorted(places))
-    for index, reading in zip(copies, read_all([jobs[index] for index in copies])):
+    for index, reading in zip(copies, read_all([jobs[index] for index in copies], cache)):
         readings[index] = reading
     readings.reverse()
     while readings:

@@ -63,13 +63,24 @@ def ccusage(scratch):
 
 
 def cpu(folder, scratch):
+    """A first scan fills an empty cache. A repeat finds one session new, which is of the median size."""
     home = copy_history(folder, new_home(scratch, "cpu"))
-    commands = {"scan": SCAN, "ccusage": ccusage(scratch)}
-    rounds = [{name: Measured(command, home) for name, command in commands.items()} for _ in range(ROUNDS + 1)][1:]
-    for name in commands:
-        times = [statistics.median(getattr(one[name], kind) for one in rounds) for kind in ("cpu", "wall")]
-        print("{}: {:.2f} s of CPU, {:.2f} s in all".format(name, *times))
-    print(f"CPU beside ccusage: {statistics.median(one['scan'].cpu / one['ccusage'].cpu for one in rounds):.1f} times")
+    (home / ".overloop").mkdir()
+    sessions = sorted(home.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+    usual = sessions[len(sessions) // 2]
+    rounds = []
+    for _ in range(ROUNDS + 1):
+        shutil.rmtree(home / ".overloop" / "scan-cache", ignore_errors=True)
+        first = Measured(SCAN, home)
+        usual.touch()
+        rounds.append(
+            {"first scan": first, "repeat": Measured(SCAN, home), "ccusage": Measured(ccusage(scratch), home)}
+        )
+        assert rounds[-1]["repeat"].document == first.document
+    for name in rounds.pop(0):
+        cpu, wall = (statistics.median(getattr(one[name], kind) for one in rounds) for kind in ("cpu", "wall"))
+        ratio = statistics.median(one[name].cpu / one["ccusage"].cpu for one in rounds)
+        print(f"{name}: {cpu:.2f} s of CPU, {wall:.2f} s in all, {ratio:.2f} times ccusage's CPU")
 
 
 def tokens(folder, scratch):
@@ -112,7 +123,9 @@ def memory(folder, scratch):
     show("the history", home)
     for copy in range(1, 10):
         copy_history(folder, home, copy)
+    (home / ".overloop").mkdir()
     show("ten times that", home)
+    show("the same again, from the cache", home)
     shutil.rmtree(home)
     show("fourteen huge lines", write_huge_lines(new_home(scratch, "huge")))
 
