@@ -83,7 +83,8 @@ def with_own_start(packed: Path) -> bytes:
     with zipfile.ZipFile(packed) as old, zipfile.ZipFile(result, "w") as new:
         for member in old.infolist():
             member.external_attr = 0o100644 << 16  # A plain file, whatever the mode of shiv's own files here.
-            new.writestr(member, source("pyz_main.py") if member.filename == "__main__.py" else old.read(member))
+            is_start = member.filename == "__main__.py"
+            new.writestr(member, source("overloop_extras/pyz_main.py") if is_start else old.read(member))
     return result.getvalue()
 
 

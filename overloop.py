@@ -5778,11 +5778,7 @@ def remove_if_empty(folder: str) -> None:
 # ---- Copying the program
 
 OLDEST_PYTHON = (3, 9)
-# What may stand beside overloop.py. overloop_replay.py is what 0.1.0 had in place of the package.
-COMPANIONS = (
-    *("overloop_replay", "overloop_replay.py", "overloop_hosts"),
-    *("overloop_control.py", "overloop_semantic.py", "overloop_serve.py"),
-)
+PACKAGE = "overloop_extras"
 USUAL_PYTHONS = ("/opt/homebrew/bin/python3", "/usr/local/bin/python3", "/usr/bin/python3")
 MAIN = """import os, sys
 os.environ["OVERLOOP_HOME"] = os.environ.get("OVERLOOP_HOME") or os.path.dirname(os.path.dirname(__file__))
@@ -5870,16 +5866,20 @@ def source_folder() -> str:
     return os.path.dirname(os.path.abspath(__file__))
 
 
+def has_package() -> bool:
+    """Tell whether this copy is more than a lone overloop.py."""
+    return os.path.isfile(os.path.join(source_folder(), PACKAGE, "__init__.py"))
+
+
 def companion_files(folder: str) -> list[str]:
-    """Name the source files in a folder that belong with overloop.py, relative to that folder."""
-    files = []
-    for name in COMPANIONS:
-        path = os.path.join(folder, name)
-        if os.path.isdir(path):
-            files += [os.path.join(name, file) for file in sorted(os.listdir(path)) if file.endswith(".py")]
-        elif os.path.isfile(path):
-            files.append(name)
-    return files
+    """Name the source files that stand beside overloop.py in a folder, of any release, relative to that folder."""
+    import glob
+
+    found = (
+        glob.glob(os.path.join(glob.escape(folder), name), recursive=True)
+        for name in ("overloop_*.py", "overloop_*/**/*.py")
+    )
+    return sorted(os.path.relpath(path, folder) for paths in found for path in paths)
 
 
 def delete_companions(keep: Sequence[str] = ()) -> None:
@@ -5888,14 +5888,14 @@ def delete_companions(keep: Sequence[str] = ()) -> None:
 
     for name in set(companion_files(home("lib"))) - set(keep):
         os.unlink(home("lib", name))
-    for folder in (home("lib", name) for name in (*COMPANIONS, "")):
+    for folder, _, _ in os.walk(home("lib"), topdown=False):
         shutil.rmtree(os.path.join(folder, "__pycache__"), ignore_errors=True)  # The self-test compiles it again.
         remove_if_empty(folder)
 
 
 def copy_program(python: str) -> None:
     """Put the code in the data folder, with a launcher, so that the download or environment can be deleted."""
-    companions = companion_files(source_folder())
+    companions = companion_files(source_folder()) if has_package() else []
     for name in companions:
         write_file(home("lib", name), [read_file(os.path.join(source_folder(), name))])
     write_file(home("lib", "overloop.py"), [read_file(__file__)])
@@ -5905,12 +5905,12 @@ def copy_program(python: str) -> None:
 
 
 def import_companion(module: str) -> Any:
-    """Import one of overloop's other files."""
-    if not os.path.exists(os.path.join(source_folder(), *module.split(".")) + ".py"):
-        raise OverloopError(f"this needs {module.partition('.')[0]} beside overloop.py; overloop.pyz has both")
+    """Import a module of the package."""
+    if not has_package():
+        raise OverloopError(f"this needs {PACKAGE} beside overloop.py; overloop.pyz has both")
     if source_folder() not in sys.path:
         sys.path.append(source_folder())
-    return __import__(module, fromlist=["*"])
+    return __import__(f"{PACKAGE}.{module}", fromlist=["*"])
 
 
 # ---- Where overloop is installed
@@ -5921,14 +5921,13 @@ PLUGIN = "overloop@overloop"
 
 def host_named(name: str) -> Host:
     """Return an agent's adapter."""
-    host: Host = ClaudeCode() if name == ClaudeCode.name else import_companion(f"overloop_hosts.{name}").HOST
+    host: Host = ClaudeCode() if name == ClaudeCode.name else import_companion(f"agents.{name}.adapter").HOST
     return host
 
 
 def other_hosts() -> list[Host]:
     """Return the adapters beside Claude Code's that this copy has."""
-    names = [name for name in AGENTS if os.path.exists(os.path.join(source_folder(), "overloop_hosts", f"{name}.py"))]
-    return list(map(host_named, names))
+    return [host_named(name) for name in AGENTS if name != ClaudeCode.name and has_package()]
 
 
 class Install:
@@ -6159,7 +6158,7 @@ def check_tracking(paths: Sequence[str], project: str) -> Iterator[Check]:
 
 def model_python(config: Config, settings: Json) -> str:
     """Return the interpreter for the model's hook: this one if it has the extra, else any that is registered."""
-    if config.similarity != "model" or "overloop_semantic.py" not in companion_files(source_folder()):
+    if config.similarity != "model" or not has_package():
         return ""
     return sys.executable if has_extra(sys.executable) else str(field(model_entry(settings), "command"))
 
@@ -6216,7 +6215,7 @@ def say_next_steps(host: Host, project: str | None, has_faults: bool) -> None:
     command = own_command()
     flags = Install(host, os.path.abspath(project) if project else None, "", "settings").flags()
     say("", "To check the set-up:", f"  {command} doctor{flags}", "To see what it has done:", f"  {command} stats")
-    if "overloop_replay" in map(os.path.dirname, companion_files(source_folder())):
+    if has_package():
         say("To see where the money went in your past sessions:", f"  {command} scan")
     if host.name != ClaudeCode.name:
         return
@@ -6373,7 +6372,7 @@ def check_program(install: Install, registration: Registration, python: str, fix
     """Check that what the entries start is there and, if there is time, that it blocks a loop."""
     needed = [home("lib", "overloop.py"), *registration.files]
     if install.host.name != ClaudeCode.name:
-        needed.append(home("lib", "overloop_hosts", f"{install.host.name}.py"))
+        needed.append(home("lib", PACKAGE, "agents", install.host.name, "adapter.py"))
     if gone := [
         path for path in [python, *needed] if not os.path.isfile(path) or (path in needed and not size_of(path))
     ]:
@@ -6462,7 +6461,7 @@ def check_claude_settings(project: str, installs: list[Install], config: Config,
 
 def check_version() -> Iterator[Check]:
     """Check that the installed files are one set, and the same as this copy's."""
-    names = ["overloop.py", *companion_files(source_folder())]
+    names = ["overloop.py", *(companion_files(source_folder()) if has_package() else [])]
     sources = {name: read_file(os.path.join(source_folder(), name)) for name in names[1:]}
     sources["overloop.py"] = read_file(__file__)
     installed = {name: read_file(home("lib", name)) for name in names}
@@ -6896,7 +6895,7 @@ def incidents(args: Namespace, config: Config) -> int:
     if args.action != "list":
         if len(args.names) != 1:
             raise OverloopError(f"`incidents {args.action}` takes one id")
-        return int(getattr(import_companion("overloop_replay.incidents"), f"{args.action}_incident")(args, config))
+        return int(getattr(import_companion("replay.incidents"), f"{args.action}_incident")(args, config))
     if args.names:
         raise OverloopError("`incidents list` takes no id")
     rows = selected(list_cases("incidents"), args)
@@ -7008,11 +7007,11 @@ def add_control_commands(commands: Any) -> None:
     add = add_command(commands, "resume", resume, "end a pause").add_argument
     add("--session", metavar="ID", help="only this session's")
     add = add_command(
-        commands, "config", companion("overloop_control", "configure"), "show or change settings"
+        commands, "config", companion("control.config", "configure"), "show or change settings"
     ).add_argument
     add("action", nargs="?", default="show", choices=("show", "set", "unset"))
     add("names", nargs="*", metavar="KEY [VALUE]")
-    run = add_command(commands, "run", companion("overloop_control", "run"), "guard one job; exit 3 on a halt", False)
+    run = add_command(commands, "run", companion("control.run", "run"), "guard one job; exit 3 on a halt", False)
     run.add_argument("command", nargs="...", metavar="-- COMMAND", help="such as: -- claude -p 'Fix the build.'")
 
 
@@ -7040,17 +7039,17 @@ def add_report_commands(commands: Any) -> None:
 
 def add_replay_commands(commands: Any) -> None:
     """Define the commands that work on transcripts and cases."""
-    scan = companion("overloop_replay.scan", "scan")
+    scan = companion("reports.scan", "scan")
     add_filters(parser := add_command(commands, "scan", scan, "show where the money went in past sessions"))
     parser.add_argument(
         "names", nargs="*", metavar="PATH", help="files, folders or session ids (default: your history)"
     )
     parser.add_argument("--html", metavar="FILE", help="also write a report page with charts")
     parser.add_argument("--top", type=int, default=5, metavar="N", help="sessions and outputs to list (default: 5)")
-    parser = add_command(commands, "plot", companion("overloop_replay.plot", "plot"), "draw a session's progress")
+    parser = add_command(commands, "plot", companion("reports.plot", "plot"), "draw a session's progress")
     parser.add_argument("transcript", metavar="TRANSCRIPT", help="a file, or a session's id")
     parser.add_argument("-o", "--output", required=True, metavar="FILE.svg")
-    parser = add_command(commands, "eval", companion("overloop_replay.cases", "evaluate"), "replay case files")
+    parser = add_command(commands, "eval", companion("replay.cases", "evaluate"), "replay case files")
     parser.add_argument("names", nargs="+", metavar="PATH", help="case files or folders")
 
 
@@ -7065,10 +7064,10 @@ def build_parser() -> ArgumentParser:
     add_control_commands(commands)
     add_report_commands(commands)
     add_replay_commands(commands)
-    download = companion("overloop_semantic", "download")
+    download = companion("semantic", "download")
     add_command(commands, "download-model", download, "fetch the embedding model", has_json=False)
     add_command(commands, "hook", None, "answer one hook event on stdin", has_json=False)
-    add_command(commands, "serve", companion("overloop_serve", "serve"), "answer events for the plugin", has_json=False)
+    add_command(commands, "serve", companion("serve", "serve"), "answer events for the plugin", has_json=False)
     return parser
 
 

@@ -7,5 +7,6 @@ case "$CLAUDE_CODE_ENTRYPOINT" in sdk*) ;; *) exit 0 ;; esac
 exec "$PLUGIN_OVERLOOP_PYTHON" -I -S -c '
 import sys
 sys.path.insert(0, sys.argv[1])
-import overloop, overloop_serve
-overloop.hook(host=overloop_serve.Plugin())' "$CLAUDE_PLUGIN_ROOT"
+import overloop
+from overloop_extras import serve
+overloop.hook(host=serve.Plugin())' "$CLAUDE_PLUGIN_ROOT"

@@ -9,7 +9,10 @@ import pytest
 from support import FORMS, ROOT, TOOLS, cli, need, posix_only, report, run, saved_as
 
 import overloop
-from overloop_hosts import codex, codex_setup, copilot, entries
+from overloop_extras.agents import entries
+from overloop_extras.agents.codex import adapter as codex
+from overloop_extras.agents.codex import setup as codex_setup
+from overloop_extras.agents.copilot import adapter as copilot
 
 HOSTS = {"codex": codex.HOST, "copilot": copilot.HOST}
 FILES = {"codex": ".codex/hooks.json", "copilot": ".copilot/hooks/overloop.json"}
@@ -125,7 +128,7 @@ def test_an_entry_blocks_a_loop_and_fails_open(name, place, home, monkeypatch):
     assert [(code, b'"deny"' in out) for code, out in play_loop(name, *entry)] == [(0, False)] * 4 + [(0, True)]
     script = data / "bin" / entries.script_name(name)
     breakages = [
-        lambda: (data / "lib" / "overloop_hosts" / f"{name}.py").write_text("def broken("),
+        lambda: (data / "lib" / "overloop_extras" / "agents" / name / "adapter.py").write_text("def broken("),
         lambda: shutil.rmtree(data / "lib"),
         lambda: script.write_text("#!/bin/sh\nexec /deleted/python3\n"),
         lambda: shutil.rmtree(data),
@@ -157,7 +160,8 @@ def test_copilots_powershell_entry_runs_its_script_and_fails_open(home, data):
 @both
 def test_an_ordinary_call_imports_nothing_heavy(name):
     code = (
-        f"import sys; sys.path.insert(0, sys.argv[1]); import overloop, overloop_hosts.{name} as adapter\n"
+        "import sys; sys.path.insert(0, sys.argv[1])\n"
+        f"import overloop, overloop_extras.agents.{name}.adapter as adapter\n"
         "for path in sys.argv[2:]: overloop.respond(open(path, 'rb').read(), adapter.HOST)\n"
         "print(*sorted(sys.modules.keys() & {'re', 'json', 'typing', 'shlex', 'shutil', 'subprocess', 'collections'}))"
     )

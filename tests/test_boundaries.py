@@ -6,7 +6,7 @@ import pytest
 from support import FAILURE, LONG, Agent, configure, report, totals
 
 import overloop
-from overloop_hosts.codex import HOST as CODEX
+from overloop_extras.agents.codex.adapter import HOST as CODEX
 
 pytestmark = pytest.mark.usefixtures("clock")
 

@@ -8,8 +8,8 @@ from rollouts import Rollout, patching, polling, running
 from support import IDS, LONG, ROOT, build_log, configure, totals
 
 import overloop
-from overloop_hosts import codex_rollout
-from overloop_hosts.codex import HOST
+from overloop_extras.agents.codex import rollout as codex_rollout
+from overloop_extras.agents.codex.adapter import HOST
 
 CAPTURED = ROOT / "tests" / "payloads" / "codex"
 PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch\n"

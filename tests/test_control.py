@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import FORMS, ROOT, cli, configure, install, posix_only, report, saved_as
 
 import overloop
-import overloop_control
+from overloop_extras.control import config, config_file
 
 MANUAL = (ROOT / "docs" / "configuration.md").read_text("utf-8")
 
@@ -161,7 +161,7 @@ def test_what_is_shown_can_be_typed_back(file):
     configure(budget_tokens="20M", dedup_enabled=False, loop_exclude_commands=["npm test*"], spill_max_days=0.5)
     before = overloop.load_config()[0]
     for key, value in vars(before).items():
-        assert cli("config", "set", key, overloop_control.readable(value).strip('"')).code == 0, key
+        assert cli("config", "set", key, config.readable(value).strip('"')).code == 0, key
     assert vars(overloop.load_config()[0]) == vars(before) and len(json.loads(file.read_text())) == len(vars(before))
 
 
@@ -267,10 +267,10 @@ VALUES = st.recursive(
 @given(st.dictionaries(KEYS, VALUES), VALUES, st.sampled_from([None, 0, 2, "\t"]))
 def test_an_edit_of_the_text_is_that_edit_of_the_object(old, value, indent):
     text = json.dumps(old, indent=indent)
-    changed = json.loads(overloop_control.with_key(text, "mode", json.dumps(value)))
+    changed = json.loads(config_file.with_key(text, "mode", json.dumps(value)))
     assert list(changed.items()) == list({**old, "mode": value}.items())
     old.pop("mode", None)
-    assert overloop_control.without_key(text, "mode") == json.dumps(old, indent=indent)
+    assert config_file.without_key(text, "mode") == json.dumps(old, indent=indent)
 
 
 def test_unset_takes_out_a_misspelt_key_and_every_copy_of_a_key(file):

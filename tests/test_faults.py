@@ -320,7 +320,7 @@ def test_an_ordinary_call_imports_nothing_heavy(project):
     for name, fields in events.items():
         log = run(*spy, stdin=json.dumps({**call, "hook_event_name": name, **fields}).encode()).stderr.decode()
         imported = {line.split("|")[-1].strip() for line in log.splitlines()}
-        assert "overloop" in imported and not imported & {"re", "json", "typing", "hashlib", "overloop_replay"}
+        assert "overloop" in imported and not imported & {"re", "json", "typing", "hashlib", "overloop_extras"}
 
 
 def test_without_the_c_modules():

@@ -13,7 +13,7 @@ from support import CASES, ROOT, TOOLS, Agent, need, posix_only, run
 import overloop
 
 MODULES = ["overloop.py", *overloop.companion_files(str(ROOT))]
-SOURCES = [*MODULES, "build.py", "pyz_main.py", "pyproject.toml", "README.md", "LICENSE"]
+SOURCES = [*MODULES, "build.py", "pyproject.toml", "README.md", "LICENSE"]
 # A user whom the system does not know, and whom, unlike root, a file's mode can stop.
 STRANGER = ["unshare", "--user", "--map-user=54321"]
 

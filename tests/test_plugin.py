@@ -85,7 +85,7 @@ def servers(home):
 
 @pytest.fixture
 def watched(play, home, servers):
-    with open(home / "marketplace" / "overloop_serve.py", "a") as source:
+    with open(home / "marketplace" / "overloop_extras" / "serve.py", "a") as source:
         source.write(NOTE_EACH_SERVER.format(str(servers)))
     return play
 

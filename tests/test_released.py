@@ -255,16 +255,12 @@ def test_the_last_finding_a_pause_and_the_projects_are_read(release, stored, clo
 @posix_only
 @pytest.mark.parametrize(("agent", "key"), [("codex", "command"), ("copilot", "bash")])
 @pytest.mark.parametrize("scope", ["user", "project"])
-@pytest.mark.parametrize("script_is_upgraded", [False, True])
-def test_other_agents_entries_block_a_loop_after_an_upgrade(agent, key, scope, script_is_upgraded, data):
+def test_other_agents_entries_block_a_loop_after_an_upgrade(agent, key, scope, data):
     script = data / "bin" / f"overloop-{agent}-hook"
     restore(f"0.2.0/{agent}/{script.name}", script)
     script.write_text(script.read_text().replace(str(data / "lib"), shlex.quote(str(data / "lib"))))
     script.chmod(0o700)
-    old_script = script.read_bytes()
     succeed("install")
-    if not script_is_upgraded:
-        script.write_bytes(old_script)
     command = json.loads(released(f"0.2.0/{agent}/{scope}.json"))["hooks"]["PreToolUse"][0]["hooks"][0][key]
     call = {"session_id": "s", "cwd": os.getcwd(), "tool_name": "Bash", "tool_input": {"command": "ls"}}
     result = {"tool_response": "a\n", "tool_result": {"text_result_for_llm": "a\n"}}

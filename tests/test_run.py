@@ -14,7 +14,7 @@ from support import ROOT, TOOLS, build_log, cli, configure, install, need, posix
 from wine import PYTHON_FOLDER, Wine, windows_path
 
 import overloop
-import overloop_control
+from overloop_extras.control.command_line import CommandLine
 
 if sys.platform == "linux":
     import client
@@ -110,7 +110,7 @@ def test_what_follows_the_commands_own_dashes_is_its_prompt(job):
 
 
 def test_a_launchers_dashes_are_not_claude_codes():
-    command = overloop_control.Command(["npx", "--", "@anthropic-ai/claude-code", "--bare"])
+    command = CommandLine(["npx", "--", "@anthropic-ai/claude-code", "--bare"])
     assert command.has("--bare") and command.with_settings("file")[-2:] == ["--settings", "file"]
 
 
@@ -203,7 +203,7 @@ def test_it_says_at_once_when_the_command_may_not_be_claude_code():
 
 
 def test_it_says_so_without_waiting_for_the_end(claude):
-    impatient = "import overloop, overloop_control; overloop_control.SILENT_SECONDS = 0.01; overloop.main()"
+    impatient = "import overloop, overloop_extras.control.job as job; job.SILENT_SECONDS = 0.01; overloop.main()"
     command = [sys.executable, "-c", impatient, "run", "--", *claude, "sys.stdin.read()"]
     env = {**os.environ, "PYTHONPATH": str(ROOT)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=env) as process:

@@ -11,7 +11,7 @@ import pytest
 from support import FAILURE, LONG, ROOT, Agent, build_log, configure, report, totals
 
 import overloop
-import overloop_serve
+from overloop_extras import serve
 
 
 class Process:
@@ -53,7 +53,7 @@ def start():
 
 @pytest.fixture
 def server():
-    server = overloop_serve.Server()
+    server = serve.Server()
     yield server
     server.release_sessions()
 

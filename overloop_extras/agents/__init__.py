@@ -1,0 +1,1 @@
+"""What is particular to each agent: its adapter, its set-up and the reader of its transcripts."""

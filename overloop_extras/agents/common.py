@@ -1,0 +1,78 @@
+"""What the adapters share: their set-up, patches, exit codes, and the words of a decision."""
+
+from __future__ import annotations
+
+import os
+
+from overloop import EXIT_CODE, Host, Result, expand_home, result_of_failure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from overloop import Check, Decision, Finding, Json, Registration
+
+BLOCKED = "overloop: blocked."  # The model and the person are each told the rest in their own words.
+PATCH_HEADINGS = ("*** Update File: ", "*** Add File: ", "*** Delete File: ")
+IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+
+class ScriptHost(Host):
+    """An agent whose entries run a script. Its module `setup` is imported only by the installer and `doctor`."""
+
+    def setup(self) -> Any:
+        """Return that module."""
+        return __import__(f"overloop_extras.agents.{self.name}.setup", fromlist=["*"])
+
+    def owns(self, entry: Json) -> bool:
+        from overloop_extras.agents import entries
+
+        return entries.runs_script(entry, self.name)
+
+    def registration(self, python: str, lib: str, project: str | None) -> Registration:
+        registration: Registration = self.setup().registration(python, lib, project)
+        return registration
+
+    def self_test(self, registration: Registration) -> tuple[list[str], list[Json]]:
+        command, payloads = self.setup().self_test(registration)
+        return command, payloads
+
+    def checks(self, registration: Registration) -> list[Check]:
+        return list(self.setup().checks(registration))
+
+
+def agent_folder(variable: str, default: str) -> str:
+    """Return an agent's own folder, which a variable may move."""
+    return expand_home(os.environ.get(variable) or default)
+
+
+def patch_input(patch: str) -> Json:
+    """Return the input of the Edit that stands for a patch, which is known by the first file that it names."""
+    heading = next((line for line in patch.split("\n") if line.startswith(PATCH_HEADINGS)), "")
+    return {"file_path": heading.partition(": ")[2].strip(), "patch": patch}
+
+
+def shell_result(output: str, exit_code: int) -> Result:
+    """Return a command's result, with a failure in the form that Claude Code gives it."""
+    if not exit_code:
+        return Result("ok", output)
+    return result_of_failure(f"{EXIT_CODE}{exit_code}\n{output}")
+
+
+def words_for_model(stop: Finding) -> str:
+    """Word a block. If the model gets to read of a halt or a spent budget, the turn is still going on."""
+    if stop.action == "halt" or stop.guard == "budget":
+        return f"{BLOCKED} {stop.summary} End your turn now, and tell the user."
+    return stop.message()
+
+
+def warnings_for_model(decision: Decision) -> list[str]:
+    """Return what the model is told beside a call's result."""
+    warnings = [finding for finding in decision.findings if finding.action == "warn" and not finding.is_for_person]
+    return [*(finding.message() for finding in warnings), *decision.for_model]
+
+
+def lines_for_person(decision: Decision) -> list[str]:
+    """Return what the person is told. The line of a block is kept from the model, as it says how to pause overloop."""
+    blocks = [finding.line() for finding in decision.findings if finding.action == "deny" and finding.guard == "loop"]
+    return list(dict.fromkeys([*blocks, *decision.for_person]))

@@ -1,0 +1,1 @@
+"""Sends recorded calls through the guards: for `eval`, for incidents and for `scan`."""

@@ -1,0 +1,1 @@
+"""The commands `scan` and `plot`, and what they show."""

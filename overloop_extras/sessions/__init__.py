@@ -1,0 +1,1 @@
+"""Finds past sessions, and reads, replays and prices each of them."""
