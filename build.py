@@ -157,7 +157,7 @@ def lint() -> None:
     run("npm", "run", "lint", cwd=EXTENSION)
     if sys.platform == "linux":  # Claude Code checks the plugin, and it runs only in a network namespace.
         agents()
-        run(python, ROOT / "tests" / "plugin_lint.py")
+        run(python, ROOT / "tests" / "helpers" / "plugin_lint.py")
 
 
 def main(arguments: list[str]) -> int:

@@ -3722,7 +3722,7 @@ class Price:
         return dollars
 
 
-# What Claude Code 2.1.358 charges in its own `total_cost_usd`; tests/test_prices.py holds every row to that.
+# What Claude Code 2.1.358 charges in its own `total_cost_usd`; tests/scan/test_prices.py holds every row to that.
 # model: (input, output, cache read, what else differs)
 PRICES: dict[str, tuple[float, float, float, dict[str, float]]] = {
     "3-5-haiku": (0.8, 4, 0.08, {}),

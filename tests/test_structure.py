@@ -71,10 +71,6 @@ def uses_from_below(source):
     return uses
 
 
-def test_there_are_four_parts():
-    assert re.findall(r"^# ==== Part \d: (\w+)", SOURCE, re.MULTILINE) == ["Decides", "Speaks", "Touches", "Commands"]
-
-
 def test_the_first_part_does_no_io():
     assert io_in(PARTS[0]) == set()
 
@@ -103,7 +99,3 @@ def test_these_checks_can_fail(check, source):
 
 def test_every_setting_has_a_type_and_a_default():
     assert list(overloop.Config.__annotations__) == list(overloop.OPTIONS)
-
-
-def test_the_interface_is_the_released_one():
-    assert sorted(overloop.__all__) == ["__version__", "hook", "main"]

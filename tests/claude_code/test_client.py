@@ -17,7 +17,9 @@ pytestmark = pytest.mark.system
 FAILS = bash("echo ran >> attempts; echo 'error: no such target' >&2; exit 2")
 MCP = [
     "--mcp-config",
-    json.dumps({"mcpServers": {"lab": {"command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}}}),
+    json.dumps(
+        {"mcpServers": {"lab": {"command": sys.executable, "args": [str(ROOT / "tests/helpers/mcp_server.py")]}}}
+    ),
 ]
 
 

@@ -16,7 +16,7 @@ import pytest
 
 import overloop
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 PYZ, TOOLS, CASES = ROOT / "dist" / "overloop.pyz", ROOT / ".tools", ROOT / "tests" / "cases"
 TOOLCHAINS = {path.stem: json.loads(path.read_bytes()) for path in sorted(ROOT.glob("tests/toolchains/*.json"))}
 FAILURE = "Exit code 2\nmake: *** No rule to make target 'deploy'.  Stop."

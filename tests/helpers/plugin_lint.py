@@ -1,4 +1,4 @@
-"""Checks the plugin: `python3 tests/plugin_lint.py`. It needs .tools/client and the extension's node_modules.
+"""Checks the plugin: `python3 tests/helpers/plugin_lint.py`. It needs .tools/client and the extension's node_modules.
 
 Claude Code writes its own types, when a model loads its skill `plugin-authoring`. They stay in plugin/, for editors.
 """

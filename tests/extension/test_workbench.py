@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 EXTENSION = ROOT / "vscode-extension"
 ISOLATED = ["sh", str(EXTENSION / "e2e" / "isolated.sh")]
 TIMEOUT_SECONDS = 1200

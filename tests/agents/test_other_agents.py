@@ -268,7 +268,7 @@ class TestCopilot:
 
     def test_a_loop_of_mcp_calls_is_halted(self, agent, play, home):
         configure(mode="halt")
-        server = {"type": "local", "command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}
+        server = {"type": "local", "command": sys.executable, "args": [str(ROOT / "tests/helpers/mcp_server.py")]}
         (home / ".copilot" / "mcp-config.json").write_text(json.dumps({"mcpServers": {"demo": server}}))
         assert verdicts(play(*[call("demo-emit", fail=True)] * 8)).replace("w", ".") == ".....-"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
-PAYLOADS = sorted((Path(__file__).parent / "payloads" / "claude").glob("*.json"))
+PAYLOADS = sorted((Path(__file__).parents[1] / "payloads" / "claude").glob("*.json"))
 
 
 def test_the_payloads_are_there():

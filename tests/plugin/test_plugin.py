@@ -174,7 +174,7 @@ def test_an_event_of_several_megabytes_is_judged(play, project):
 
 @system
 def test_calls_that_differ_in_an_argument_named_tool_are_different(play):
-    server = {"command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}
+    server = {"command": sys.executable, "args": [str(ROOT / "tests/helpers/mcp_server.py")]}
     calls = [{"tool": "mcp__lab__emit", "input": {"fail": True, "tool": name}} for name in "abcdefg" + "g" * 6]
     configure(similarity="off")
     played = play(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import client
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 SHIPPED = [
     ".claude-plugin",
     "plugin",

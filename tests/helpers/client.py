@@ -21,7 +21,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 # The folders in .tools of the newest Claude Code that is tested, and of the oldest that overloop supports.
 NEWEST, OLDEST = "client", "client-oldest"
 KEY = "dummy-key-for-the-mock-model"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, cli, posix_only, run
 
-RELEASES = Path(__file__).parent / "released"
+RELEASES = Path(__file__).parents[1] / "released"
 SETTINGS = ["merged", "with-model", "created"]
 REPORTS = sorted((path.parts[-3], path.stem) for path in RELEASES.glob("*/reports/*"))
 CASES = sorted(f"{path.parts[-3]}/cases/{path.name}" for path in RELEASES.glob("*/cases/*"))

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PYTHON_FOLDER = Path(__file__).resolve().parent.parent / ".tools" / "python-windows"
+PYTHON_FOLDER = Path(__file__).resolve().parents[2] / ".tools" / "python-windows"
 
 
 def windows_path(path):
