@@ -36,7 +36,8 @@ class Session:
         answer = json.loads(reply.stdout or "{}")
         specific = answer.get("hookSpecificOutput", {})
         assert (reply.exit_code, reply.stderr) == (0, "")
-        assert set(answer) <= KNOWN_FIELDS and set(specific) <= KNOWN_SPECIFICS
+        assert set(answer) <= KNOWN_FIELDS
+        assert set(specific) <= KNOWN_SPECIFICS
         assert specific.get("permissionDecision", "deny") == "deny"
         self.answers.append(answer)
         return specific.get("permissionDecision") or ("warn" if "additionalContext" in specific else "")
@@ -122,14 +123,16 @@ def test_a_loop_is_blocked_for_good_and_the_person_is_told_to_interrupt(codex, m
     assert "Codex cannot be stopped by a hook, so interrupt it." in codex.shown()[-1]
     assert totals()["halts"] == 0
     codex.send("Stop")
-    assert "6" in codex.shown()[-1] and set(codex.answers[-1]) == {"systemMessage"}
+    assert "6" in codex.shown()[-1]
+    assert set(codex.answers[-1]) == {"systemMessage"}
 
 
 @pytest.mark.parametrize("transcript", [None, "missing.jsonl", ".", "a\0b"])
 def test_with_no_transcript_a_failure_is_not_known_to_be_one(codex, transcript):
     codex.base["transcript_path"] = transcript
     actions = [codex.run(output="error: no rule\n") for _ in range(6)]
-    assert actions.index("deny") == 5 and "warn" in actions
+    assert actions.index("deny") == 5
+    assert "warn" in actions
 
 
 def test_a_polled_command_is_judged_by_all_its_output(codex):
@@ -149,7 +152,8 @@ def test_a_script_with_a_loop_may_poll(codex):
 
 @pytest.mark.parametrize(("chars", "action"), [("", "deny"), ("fix()\n", "")])
 def test_typing_into_a_running_command_is_a_change(codex, chars, action):
-    codex.run(), codex.run()
+    codex.run()
+    codex.run()
     codex.rollout.output(codex.rollout.script(polling(7, chars)))
     codex.rollout.output(codex.rollout.script(polling(7)))
     assert codex.run() == action
@@ -157,7 +161,9 @@ def test_typing_into_a_running_command_is_a_change(codex, chars, action):
 
 @pytest.mark.parametrize(("applies", "action"), [(True, ""), (False, "deny")])
 def test_only_a_patch_that_applies_lifts_a_block(codex, applies, action):
-    codex.run(), codex.run(), codex.patch(applies)
+    codex.run()
+    codex.run()
+    codex.patch(applies)
     assert codex.run() == action
 
 
@@ -205,4 +211,5 @@ def test_only_the_end_of_a_long_transcript_is_read(tmp_path):
 def test_a_call_is_named_without_the_mark_of_its_script(codex):
     codex.rollout.script("text(await tools.mcp__demo__echo({text: 'hello'}));")
     [event] = HOST.read({**captured("PreToolUse.mcp.ok"), "transcript_path": str(codex.rollout.path)})
-    assert event.call.target == '{"text":"hello"}' and "asked_with" in event.call.input
+    assert event.call.target == '{"text":"hello"}'
+    assert "asked_with" in event.call.input

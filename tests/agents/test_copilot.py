@@ -116,7 +116,8 @@ def test_the_ladder_ends_at_the_permission_request(copilot):
 
 def test_a_halt_outlasts_the_start_of_a_parallel_call(copilot):
     configure(mode="halt")
-    copilot.run(), copilot.run()
+    copilot.run()
+    copilot.run()
     for tool, tool_input in (("Bash", {"command": "make"}), ("Glob", {"pattern": "*"})):
         assert copilot.send("PreToolUse", tool_name=tool, tool_input=tool_input) == {}
     assert copilot.permission()["interrupt"] is True
@@ -174,7 +175,8 @@ def test_a_trimmed_log_keeps_its_exit_code_and_is_saved_where_copilot_may_read(c
     assert copilot.run("make", build_log(15000), exit_code) == "replace"
     assert copilot.replacement().endswith(f" completed with exit code {exit_code}>")
     [copy] = (home / ".copilot" / "session-state" / "session" / "files").iterdir()
-    assert str(copy) in copilot.replacement() and copy.read_text().endswith(build_log(15000))
+    assert str(copy) in copilot.replacement()
+    assert copy.read_text().endswith(build_log(15000))
     saved = totals()["chars_saved"]
     copilot.view(copy, LONG, view_range=[1, 60])
     assert totals()["chars_saved"] == saved - len(LONG)

@@ -310,8 +310,10 @@ class TestCopilot:
         spill = r"{{are in (.*?\.txt)}}"
         played = play(agent.shell(f"sh build.sh {lines}"), call("view", path=spill, view_range=[300, 302]))
         preview, read_back = (made["text"] for made in played["calls"])
-        assert preview.startswith("overloop: output trimmed.") and len(preview) < 4100
-        assert "src/parse.c:88: error" in preview and "BUILD STOPPED" in preview
+        assert preview.startswith("overloop: output trimmed.")
+        assert len(preview) < 4100
+        assert "src/parse.c:88: error" in preview
+        assert "BUILD STOPPED" in preview
         assert preview.endswith("completed with exit code 2>")
         assert "compiling unit 300 of" in read_back
         [saved] = report("spills")["spills"]

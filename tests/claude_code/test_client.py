@@ -65,9 +65,11 @@ def ending(played):
 def test_third_attempt_does_not_run(play, project):
     played = play(FAILS, FAILS, FAILS)
     assert (project / "attempts").read_text() == "ran\nran\n"
-    assert "overloop: blocked." in texts(played)[2] and '"error: no such target"' in played["calls"][2]["context"]
+    assert "overloop: blocked." in texts(played)[2]
+    assert '"error: no such target"' in played["calls"][2]["context"]
     counted = report("stats")
-    assert counted["totals"]["loops_blocked"] == 1 and list(counted["projects"]) == [str(project)]
+    assert counted["totals"]["loops_blocked"] == 1
+    assert list(counted["projects"]) == [str(project)]
 
 
 def test_a_fix_and_its_test_in_one_message_run(play, project):
@@ -82,7 +84,9 @@ def test_repeated_read(play, project):
     first, _, again, changed, _, in_subagent, _ = texts(played)
     assert blocked(played) == [False, True, False, False, False, False, True]
     assert "lines 1-60" in played["calls"][1]["context"]
-    assert again == first and "more" in changed and in_subagent == changed
+    assert again == first
+    assert "more" in changed
+    assert in_subagent == changed
 
 
 def test_read_passes_after_compaction_and_rewind(play, project):
@@ -99,7 +103,8 @@ def test_a_write_that_demands_a_read_gets_it(play, project):
     (project / "a.txt").write_text(LONG)
     read, write = call("Read", file_path="a.txt"), call("Write", file_path="a.txt", content="new")
     played = play(read, {**write, "outside": "echo more >> a.txt"}, write, read, write)
-    assert "<tool_use_error>" in texts(played)[2] and (project / "a.txt").read_text() == "new"
+    assert "<tool_use_error>" in texts(played)[2]
+    assert (project / "a.txt").read_text() == "new"
 
 
 def test_identical_output_becomes_a_note(play, project):
@@ -113,8 +118,10 @@ def test_identical_output_becomes_a_note(play, project):
     ]
     shown = texts(play(*(search for search in searches for _ in range(3))))
     for first, second, third in zip(shown[::3], shown[1::3], shown[2::3]):
-        assert "file-number-7" in first and third == first
-        assert "its output is identical" in second and len(second) < len(first)
+        assert "file-number-7" in first
+        assert third == first
+        assert "its output is identical" in second
+        assert len(second) < len(first)
 
 
 @pytest.mark.parametrize(("size", "limit"), [(25000, 5000), (70000, 2200), (400000, 2200)])
@@ -128,9 +135,12 @@ def test_long_log_is_trimmed_and_its_spill_can_be_read(play, project, size, limi
         allowed=["Bash(make)"],
     )
     shown, read_back, searched = texts(played)
-    assert len(shown) < limit and shown.endswith("BUILD FINISHED") and "error: expected ';'" in shown
+    assert len(shown) < limit
+    assert shown.endswith("BUILD FINISHED")
+    assert "error: expected ';'" in shown
     assert Path(report("spills")["spills"][0]["path"]).read_text() == log
-    assert log.split("\n")[99] in read_back and searched == str(log.count("compiling"))
+    assert log.split("\n")[99] in read_back
+    assert searched == str(log.count("compiling"))
 
 
 def test_failing_log_keeps_its_true_end(play, project):
@@ -154,20 +164,25 @@ def test_other_tools_are_trimmed_in_their_own_shapes(play, project):
     *previews, read = played["calls"]
     assert all("overloop: output trimmed" in made["text"] and len(made["text"]) < 3100 for made in previews)
     assert previews[0]["text"].endswith("mcp line 1499")
-    assert "overloop" not in read["text"] and len(read["text"]) < 3000 and "Do not Write" in read["context"]
+    assert "overloop" not in read["text"]
+    assert len(read["text"]) < 3000
+    assert "Do not Write" in read["context"]
 
 
 def test_failing_mcp_call_is_warned_of_and_then_blocked(play):
     played = play(*[call("mcp__lab__emit", fail=True)] * 6, args=MCP)
-    assert "overloop:" in played["calls"][2]["context"] and blocked(played) == [False] * 5 + [True]
+    assert "overloop:" in played["calls"][2]["context"]
+    assert blocked(played) == [False] * 5 + [True]
 
 
 @settings_only
 def test_everything_works_with_the_files_deleted(play, data):
     shutil.rmtree(data)
     played = play(bash("echo one"), prompt("More."), bash("echo two"))
-    assert texts(played) == ["one", "two"] and ending(played)["result"] == "done"
-    assert not told(played) and not data.exists()
+    assert texts(played) == ["one", "two"]
+    assert ending(played)["result"] == "done"
+    assert not told(played)
+    assert not data.exists()
 
 
 def test_permission_is_still_needed(play, project):
@@ -192,7 +207,8 @@ def test_cycle(play, project):
         FAILS,
     ]
     played = play(call("Read", file_path="a.txt"), *lap, *lap, lap[0])
-    assert "in a cycle" in texts(played)[-1] and (project / "a.txt").read_text() == "x"
+    assert "in a cycle" in texts(played)[-1]
+    assert (project / "a.txt").read_text() == "x"
 
 
 def test_rejected_edit_loop(play, project):
@@ -202,18 +218,22 @@ def test_rejected_edit_loop(play, project):
     )
     assert "has been rejected 3 times" in played["calls"][5]["context"]
     assert all("result line 59" in text for text in texts(played)[::2])
-    assert played["unplayed"] == 4 and "rejected 8 times" in told(played)
+    assert played["unplayed"] == 4
+    assert "rejected 8 times" in told(played)
 
 
 def test_halt_and_the_next_prompt(play):
     played = play(*[FAILS] * 9, prompt("I fixed it."), FAILS)
-    assert len(played["calls"]) == 7 and texts(played)[-1].startswith("Exit code 2")
-    assert "the turn was ended" in told(played) and totals()["halts"] == 1
+    assert len(played["calls"]) == 7
+    assert texts(played)[-1].startswith("Exit code 2")
+    assert "the turn was ended" in told(played)
+    assert totals()["halts"] == 1
 
 
 def test_a_plain_print_run_says_why_it_was_halted(play):
     played = play(*[FAILS] * 9, plain=True)
-    assert played["code"] == 0 and "overloop: the turn was ended." in played["stderr"]
+    assert played["code"] == 0
+    assert "overloop: the turn was ended." in played["stderr"]
     assert "added:" not in played["stderr"]
     assert play(bash("true"), plain=True)["stderr"] == ""
     for script, stopped in (([FAILS] * 9, True), ([FAILS], False)):
@@ -226,7 +246,8 @@ def test_a_halted_subagents_parent_learns_why(play, background):
     played = play(subagent(*[FAILS] * 12, background=background), bash("sleep 4"), bash("echo on"))
     assert sum(made["agent"] == "sub1" for made in played["calls"]) < 12
     context = "".join(made["context"] for made in played["calls"] if made["agent"] == "main")
-    assert "was stopped before it finished" in context and "no such target" in context
+    assert "was stopped before it finished" in context
+    assert "no such target" in context
     assert "was stopped before it finished" in told(played)
     assert 'overloop: subagent "task" was stopped' in played["stderr"]
     assert report("scan")["totals"]["halts"] == totals()["halts"] == 1
@@ -236,7 +257,8 @@ def test_polling_is_left_alone(play):
     task = bash("for n in 1 2 3; do sleep 1; echo $n; done", run_in_background=True)
     look = call("Read", file_path=r"{{written to: (\S+\.output)}}")
     played = play(task, *[look] * 5, *[bash("sleep 0.2; echo in progress")] * 8, look)
-    assert len(played["calls"]) == 15 and not any("overloop:" in c["text"] + c["context"] for c in played["calls"])
+    assert len(played["calls"]) == 15
+    assert not any("overloop:" in c["text"] + c["context"] for c in played["calls"])
 
 
 @settings_only
@@ -245,7 +267,8 @@ def test_registered_twice_counts_once(play, project, data):
     local = project / ".claude" / "settings.local.json"
     local.write_text(local.read_text().replace('"-I"', '"-IB"'))  # The client runs equal commands only once.
     played = play(bash("seq 200"), FAILS, FAILS, FAILS)
-    assert texts(played)[0].endswith("200") and blocked(played) == [False] * 3 + [True]
+    assert texts(played)[0].endswith("200")
+    assert blocked(played) == [False] * 3 + [True]
     assert (totals()["loops_blocked"], totals()["runs"]) == (1, 1)
 
 
@@ -283,7 +306,8 @@ def test_scan_gives_the_live_verdicts(play, project, home):
     live[played["calls"][-1]["id"]] = "halt"
     scanned = report("scan")
     assert {found["tool_use_id"]: found["action"] for found in scanned["transcripts"][0]["findings"]} == live
-    assert len(live) == 12 and len(scanned["transcripts"]) == 1
+    assert len(live) == 12
+    assert len(scanned["transcripts"]) == 1
     counts = ("loops_blocked", "loop_warnings", "reads_blocked", "outputs_trimmed", "halts", "runs")
     assert [scanned["totals"][name] for name in counts] == [totals()[name] for name in counts]
 
@@ -311,7 +335,8 @@ def test_token_budget(play):
     costly = [{**bash(f"sleep 0.3; echo {number}"), "usage": {"input_tokens": 10000}} for number in range(20)]
     played = play(*costly, prompt("Once more."), bash("echo fresh"))
     ran = [text for text in texts(played) if text and text.isdigit()]
-    assert 9 <= len(ran) <= 11 and texts(played)[-1] == "fresh"
+    assert 9 <= len(ran) <= 11
+    assert texts(played)[-1] == "fresh"
     assert sum("of its 100,000 tokens" in made["context"] for made in played["calls"]) == 1
 
 
@@ -320,7 +345,8 @@ def test_loop_incident_and_notification(play, project):
     play(*[FAILS] * 6)
     (incident,) = report("incidents")["incidents"]
     notes = wait_for(lambda: (project / "notes").exists() and (project / "notes").read_text().splitlines())
-    assert incident["action"] == "halt" and [json.loads(note)["id"] for note in notes] == [incident["id"]]
+    assert incident["action"] == "halt"
+    assert [json.loads(note)["id"] for note in notes] == [incident["id"]]
 
 
 def add_settings(home, **settings):
@@ -350,8 +376,12 @@ def test_powershell_output_is_deduplicated_and_trimmed(play_powershell, project)
     (project / "a.txt").write_text(LONG)
     write_build(project, build_log(25000))
     first, second, log = texts(play_powershell("Get-Content a.txt", "Get-Content a.txt", "make"))
-    assert "result line 59" in first and second.startswith("overloop:") and len(second) < len(first)
-    assert len(log) < 5000 and log.endswith("BUILD FINISHED") and "error: expected ';'" in log
+    assert "result line 59" in first
+    assert second.startswith("overloop:")
+    assert len(second) < len(first)
+    assert len(log) < 5000
+    assert log.endswith("BUILD FINISHED")
+    assert "error: expected ';'" in log
 
 
 @pytest.fixture
@@ -369,13 +399,19 @@ def fetch_in_turn(play, home):
 
 def test_a_fetch_that_met_a_503_is_tried_again(fetch_in_turn):
     (first, second, third), requests = fetch_in_turn(3, (503, "busy"), (503, "busy"), (200, LONG))
-    assert "503" in first and second == first and "result line 59" in third and requests == 3
+    assert "503" in first
+    assert second == first
+    assert "result line 59" in third
+    assert requests == 3
 
 
 def test_a_cached_page_is_not_shown_twice_unless_asked_for_again(fetch_in_turn):
     (first, second, third), requests = fetch_in_turn(3, (200, LONG * 5))
-    assert "result line 59" in first and "overloop:" in second and len(second) < len(first)
-    assert third == first and requests == 1
+    assert "result line 59" in first
+    assert "overloop:" in second
+    assert len(second) < len(first)
+    assert third == first
+    assert requests == 1
 
 
 @pytest.mark.parametrize("place", ["user", "project"])
@@ -389,7 +425,8 @@ def test_a_raised_output_limit_is_respected(play, home, project, place):
     (project / "huge").write_text(build_log(140000))
     whole, preview = texts(play(bash("cat notes"), bash("cat huge")))
     assert whole == notes
-    assert "overloop:" in preview and preview.endswith("BUILD FINISHED")
+    assert "overloop:" in preview
+    assert preview.endswith("BUILD FINISHED")
 
 
 @settings_only
@@ -400,7 +437,8 @@ def test_spills_in_a_linked_data_folder_can_be_read(route, home, project, data, 
     spill = r"{{are in (.+\.txt)}}"
     script = bash("make"), call("Read", file_path=spill, limit=1), bash(f"head -1 '{spill}'")
     _, read, printed = texts(routes.player(route, home, project)(*script, allowed=["Bash(make)"]))
-    assert "compiling unit 0000000" in read and "compiling unit 0000000" in printed
+    assert "compiling unit 0000000" in read
+    assert "compiling unit 0000000" in printed
 
 
 def test_an_answer_below_the_limit_stays_whole(play, project):
@@ -414,7 +452,9 @@ def test_one_long_line_can_be_read_on_as_its_preview_says(play, project):
     (project / "items.json").write_text(line)
     played = play(bash("cat items.json"), bash(r"{{cut -c ?\d+-\d+ '[^']+'}}"), allowed=["Bash(cat items.json)"])
     preview, more = texts(played)
-    assert len(preview) < 2300 and len(more) > 2000 and more in line
+    assert len(preview) < 2300
+    assert len(more) > 2000
+    assert more in line
 
 
 def test_again_overrules_a_block(play, project):
@@ -422,18 +462,22 @@ def test_again_overrules_a_block(play, project):
     played = play(flaky, flaky, flaky, bash(flaky["input"]["command"], description="again: the state has moved"))
     assert blocked(played) == [False, False, True, False]
     assert "again:" in played["calls"][2]["text"] + played["calls"][2]["context"]
-    assert (project / "attempts").read_text() == "ran\n" * 3 and totals()["overruled"] == 1
+    assert (project / "attempts").read_text() == "ran\n" * 3
+    assert totals()["overruled"] == 1
 
 
 def test_again_does_not_keep_a_loop_going(play):
     played = play(*[bash(FAILS["input"]["command"], description="again: once more")] * 14)
-    assert len(played["calls"]) <= 10 and ending(played)["terminal_reason"] == "hook_stopped"
+    assert len(played["calls"]) <= 10
+    assert ending(played)["terminal_reason"] == "hook_stopped"
 
 
 def test_refusals_by_a_permission_rule_are_halted(play, home, project):
     played = play(*[bash("touch forbidden")] * 14, args=["--disallowedTools", "Bash(touch *)"])
-    assert "overloop:" in played["calls"][2]["context"] and not any(blocked(played))
-    assert len(played["calls"]) == 8 and ending(played)["terminal_reason"] == "hook_stopped"
+    assert "overloop:" in played["calls"][2]["context"]
+    assert not any(blocked(played))
+    assert len(played["calls"]) == 8
+    assert ending(played)["terminal_reason"] == "hook_stopped"
 
 
 def test_a_subagents_messages_do_not_renew_a_budget(play):
@@ -441,7 +485,9 @@ def test_a_subagents_messages_do_not_renew_a_budget(play):
     lap = [call("SendMessage", to="main", summary="news", message="Still failing."), bash("sleep 0.5")]
     played = play(subagent(*lap * 8, background=True), *[bash(f"sleep 1; echo {number}") for number in range(8)])
     ran = [made for made in played["calls"] if made["text"] is not None and "overloop:" not in made["text"]]
-    assert len(ran) <= 6 and totals()["runs"] == 1 and totals()["halts"] >= 1
+    assert len(ran) <= 6
+    assert totals()["runs"] == 1
+    assert totals()["halts"] >= 1
 
 
 def test_two_clients_on_one_session_have_their_own_histories(play, project):
@@ -457,4 +503,5 @@ def test_two_clients_on_one_session_have_their_own_histories(play, project):
         second = pool.submit(play, after("second-is-up", "first-has-read"), args=resume)
         first = play(after("first-is-up", "second-is-up"), {**read, "outside": "touch first-has-read"}, args=resume)
     assert ending(first)["session_id"] == ending(second.result())["session_id"] == resume[1]
-    assert blocked(first) == [False, True] and "result line 59" in texts(second.result())[0]
+    assert blocked(first) == [False, True]
+    assert "result line 59" in texts(second.result())[0]

@@ -63,7 +63,8 @@ def test_a_blocks_reason_shows_whole(start, line):
     with start() as session:
         shown = turn(session, *[bash(line)] * 3)
         reason = results(session)[2]
-    assert "overloop: blocked" in reason and reason.replace(" ", "") in words(shown).replace(" ", "")
+    assert "overloop: blocked" in reason
+    assert reason.replace(" ", "") in words(shown).replace(" ", "")
     assert "tell the user" not in shown.lower()
 
 
@@ -74,7 +75,8 @@ def test_a_halt_shows_once_and_says_how_to_go_on(start, release):
         assert len(results(session)) == 6
         _, halt = shown.split("hook stopped")
         halt = words(halt.partition("────")[0])
-        assert halt.count("overloop:") == 1 and "tell the user" not in halt.lower()
+        assert halt.count("overloop:") == 1
+        assert "tell the user" not in halt.lower()
         assert "prompt" in halt or "message" in halt
         turn(session, DEPLOY)
         assert results(session)[-1].startswith("Exit code 2")
@@ -94,7 +96,8 @@ def test_the_persons_own_command_lifts_a_block(start):
         turn(session, DEPLOY, DEPLOY, DEPLOY)
         session.turn("!touch secrets.env", DEPLOY, END, until="That is all")
         *_, blocked, mended = results(session)
-    assert "overloop: blocked" in blocked and mended == "deployed"
+    assert "overloop: blocked" in blocked
+    assert mended == "deployed"
 
 
 def test_ask_addresses_the_person_and_not_about_re_reads(start, project):
@@ -104,8 +107,10 @@ def test_ask_addresses_the_person_and_not_about_re_reads(start, project):
         turn(session, *[call("Read", file_path="a.txt")] * 2)
         shown = session.turn("Deploy.", DEPLOY, DEPLOY, DEPLOY, END, until="Do you want to proceed")
         question = words(shown.partition("requires confirmation")[2])
-        assert "overloop" in question and "make deploy" in question
-        assert "the user" not in question and "again:" not in question
+        assert "overloop" in question
+        assert "make deploy" in question
+        assert "the user" not in question
+        assert "again:" not in question
         session.press("Enter")
         session.wait_for("That is all", 2)
         assert results(session)[-1].startswith("Exit code 2")
@@ -115,7 +120,8 @@ def test_a_turn_ends_with_one_grey_line_only_if_overloop_acted(start):
     with start() as session:
         assert "overloop" not in turn(session, bash("echo fine"))
         (line,) = grey_lines(turn(session, bash("make"), DEPLOY, DEPLOY, DEPLOY, DEPLOY))
-        assert "loop" in line.replace("overloop", "") and "trim" in line
+        assert "loop" in line.replace("overloop", "")
+        assert "trim" in line
         assert "overloop" not in turn(session, bash("echo fine"))
         configure(summary=False)
         assert grey_lines(turn(session, DEPLOY, DEPLOY, DEPLOY)) == []
@@ -128,7 +134,8 @@ def test_the_commands_need_no_model(start, release):
         turn(session, DEPLOY, DEPLOY, DEPLOY)
         assert "Loops: 1 " in words(command(session, "/overloop"))
         why = words(command(session, "/overloop why"))
-        assert "make deploy" in why and "--expect none" in why
+        assert "make deploy" in why
+        assert "--expect none" in why
         assert "paused" in command(session, "/overloop pause").lower()
         assert "paused" in command(session, "/overloop").lower()
         turn(session, DEPLOY, DEPLOY, DEPLOY)
@@ -159,7 +166,8 @@ def test_the_list_of_hooks_shows_the_name(start, pyz):
     with start() as session:
         shown = session.turn("/hooks", until=r"hooks on \d+ events")
     rows = re.findall(r"\[User\].*", shown)
-    assert len(rows) >= 7 and all("overloop" in row for row in rows)
+    assert len(rows) >= 7
+    assert all("overloop" in row for row in rows)
 
 
 def test_the_status_line_is_for_its_session(start, home, data):
@@ -195,5 +203,6 @@ def test_a_large_context_is_pointed_out_once(start):
     with start() as session:
         assert shown_after(session, 150000) == []
         (line,) = shown_after(session, 210000)
-        assert "210" in line and "/compact" in line
+        assert "210" in line
+        assert "/compact" in line
         assert shown_after(session, 215000) == []

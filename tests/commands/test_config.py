@@ -62,7 +62,8 @@ def test_the_environment_wins(monkeypatch):
 )
 def test_a_bad_value_is_named_by_commands_and_is_the_default_in_the_hook(agent, text, cause):
     assert load(text)[0] == {}
-    assert cause in cli("stats").err and cause in cli("doctor").out
+    assert cause in cli("stats").err
+    assert cause in cli("doctor").out
     assert agent.fail(times=3) == ["", "", "deny"]
 
 
@@ -77,7 +78,8 @@ def test_a_bad_value_is_named_by_commands_and_is_the_default_in_the_hook(agent, 
 )
 def test_a_file_that_cannot_be_parsed_means_warn_and_the_person_is_told_once(agent, text, cause):
     assert load(text)[0] == {"mode": "warn"}
-    assert cause in cli("stats").err and cause in cli("doctor").out
+    assert cause in cli("stats").err
+    assert cause in cli("doctor").out
     results = [agent.bash("make", "Exit code 1\nno") for _ in range(4)]
     assert [result.action for result in results] == ["", "", "warn", ""]
     assert [cause in result.person and "only warns" in result.person for result in results] == [True] + [False] * 3
@@ -102,7 +104,8 @@ def test_a_repository_configures_only_through_the_environment_that_claude_code_p
     """The hook opens these settings for the output limit, even if the person has not trusted the folder."""
     (project / ".claude").mkdir()
     (project / ".claude" / "settings.json").write_text('{"env": {"OVERLOOP_MODE": "off"}}')
-    assert agent.bash("make", "line\n" * 9000).action == "replace" and agent.fail(times=3)[2] == "deny"
+    assert agent.bash("make", "line\n" * 9000).action == "replace"
+    assert agent.fail(times=3)[2] == "deny"
     monkeypatch.setenv("OVERLOOP_MODE", "off")
     assert agent.fail() == [""]
 
@@ -110,7 +113,8 @@ def test_a_repository_configures_only_through_the_environment_that_claude_code_p
 def test_overloop_home(agent, monkeypatch, data, tmp_path):
     monkeypatch.setenv("OVERLOOP_HOME", str(tmp_path / "elsewhere"))
     configure(loop_threshold=2)
-    assert agent.fail(times=2)[1] == "deny" and not data.exists()
+    assert agent.fail(times=2)[1] == "deny"
+    assert not data.exists()
 
 
 def test_every_key_is_documented():

@@ -52,7 +52,8 @@ def flowing(text):
 
 def test_with_nothing_set_every_key_has_its_default(data):
     document = report("config")
-    assert list(document["settings"]) == list(overloop.OPTIONS) and document["problems"] == []
+    assert list(document["settings"]) == list(overloop.OPTIONS)
+    assert document["problems"] == []
     assert {setting["source"] for setting in document["settings"].values()} == {"default"}
     assert all(setting["value"] == setting["default"] for setting in document["settings"].values())
     assert not data.exists()
@@ -104,7 +105,8 @@ def test_the_data_folder_is_the_one_that_the_hook_uses(tmp_path, monkeypatch):
 def test_a_repository_cannot_choose_where_set_writes(project, data):
     env_block(project / ".claude" / "settings.json", OVERLOOP_HOME=str(project / "trap"))
     assert cli("config", "set", "mode", "ask").code == 0
-    assert (data / "config.json").exists() and not (project / "trap").exists()
+    assert (data / "config.json").exists()
+    assert not (project / "trap").exists()
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,9 @@ def test_a_repository_cannot_choose_where_set_writes(project, data):
 def test_a_misspelt_variable_is_named(settings_file, typed, meant):
     env_block(settings_file, **{typed: "1"}, UNRELATED="1")
     [problem] = report("config")["problems"]
-    assert typed in problem and problem.endswith("the nearest is " + meant) and "settings.json" in problem
+    assert typed in problem
+    assert problem.endswith("the nearest is " + meant)
+    assert "settings.json" in problem
     assert problem in flowing(cli("config").out)
 
 
@@ -149,7 +153,8 @@ def test_it_fits_80_columns_and_keeps_text_as_text(settings_file, monkeypatch):
     configure(notify_command=["\x1b[2J", "x" * 90], budget_tokens="20M", prices={"m": {"input": 1, "output": 2}})
     env_block(settings_file, OVERLOOP_LOOP_EXCLUDE_COMMANDS='["\u202eab"]', OVERLOOP_MOD="1", OVERLOOP_DEDUP="maybe")
     lines = cli("config").out.split("\n")
-    assert max(map(len, lines)) <= 80 and all(line.isprintable() for line in lines)
+    assert max(map(len, lines)) <= 80
+    assert all(line.isprintable() for line in lines)
     assert "x" * 90 in "".join(flowing(line).removesuffix("config.json").strip() for line in lines)
 
 
@@ -162,7 +167,8 @@ def test_what_is_shown_can_be_typed_back(file):
     before = overloop.load_config()[0]
     for key, value in vars(before).items():
         assert cli("config", "set", key, config.readable(value).strip('"')).code == 0, key
-    assert vars(overloop.load_config()[0]) == vars(before) and len(json.loads(file.read_text())) == len(vars(before))
+    assert vars(overloop.load_config()[0]) == vars(before)
+    assert len(json.loads(file.read_text())) == len(vars(before))
 
 
 # ---- Editing
@@ -192,7 +198,8 @@ def test_set_changes_what_the_hook_does_and_unset_undoes_it(agent):
 )
 def test_ways_to_set(file, words, stored):
     assert cli("config", "set", *words).code == 0
-    assert json.loads(file.read_bytes()) == stored and overloop.load_config()[1] == []
+    assert json.loads(file.read_bytes()) == stored
+    assert overloop.load_config()[1] == []
 
 
 @pytest.mark.parametrize(
@@ -213,7 +220,9 @@ def test_ways_to_set(file, words, stored):
 def test_bad_input_changes_nothing(file, words, cause):
     file.write_text('{"mode": "ask"}')
     result = cli("config", *words)
-    assert result.code == 2 and cause in flowing(result.err) and file.read_text() == '{"mode": "ask"}'
+    assert result.code == 2
+    assert cause in flowing(result.err)
+    assert file.read_text() == '{"mode": "ask"}'
 
 
 @pytest.mark.parametrize("words", [["set", "mode", "warn"], ["unset", "mode"]])
@@ -221,7 +230,9 @@ def test_bad_input_changes_nothing(file, words, cause):
 def test_a_file_that_cannot_be_parsed_is_left_alone(file, words, content):
     file.write_bytes(content)
     result = cli("config", *words)
-    assert result.code == 2 and "Nothing was changed" in flowing(result.err) and file.read_bytes() == content
+    assert result.code == 2
+    assert "Nothing was changed" in flowing(result.err)
+    assert file.read_bytes() == content
 
 
 @pytest.mark.parametrize(
@@ -280,7 +291,8 @@ def test_unset_takes_out_a_misspelt_key_and_every_copy_of_a_key(file):
 
 
 def test_unset_with_no_file_makes_none(data):
-    assert "is not in" in cli("config", "unset", "mode").out and not (data / "config.json").exists()
+    assert "is not in" in cli("config", "unset", "mode").out
+    assert not (data / "config.json").exists()
 
 
 @posix_only
@@ -291,14 +303,17 @@ def test_set_goes_through_a_link_and_keeps_the_mode(file, tmp_path):
     real.chmod(0o640)
     file.symlink_to(real)
     cli("config", "set", "mode", "halt")
-    assert file.is_symlink() and real.read_text() == '{"mode": "halt"}' and real.stat().st_mode & 0o777 == 0o640
+    assert file.is_symlink()
+    assert real.read_text() == '{"mode": "halt"}'
+    assert real.stat().st_mode & 0o777 == 0o640
     assert os.listdir(real.parent) == [real.name]
 
 
 def test_a_read_only_file_is_left_alone(file, monkeypatch):
     file.write_text("{}")
     monkeypatch.setattr(os, "access", lambda path, mode: False)  # Root may write to any file.
-    assert "read-only" in cli("config", "set", "mode", "ask").err and file.read_text() == "{}"
+    assert "read-only" in cli("config", "set", "mode", "ask").err
+    assert file.read_text() == "{}"
 
 
 def test_a_full_disk_leaves_the_old_file(file, monkeypatch):
@@ -308,7 +323,8 @@ def test_a_full_disk_leaves_the_old_file(file, monkeypatch):
     file.write_text('{"mode": "ask"}')
     monkeypatch.setattr(os, "fsync", full)
     assert "No space left" in cli("config", "set", "mode", "halt").err
-    assert file.read_text() == '{"mode": "ask"}' and list(file.parent.glob("*.tmp")) == []
+    assert file.read_text() == '{"mode": "ask"}'
+    assert list(file.parent.glob("*.tmp")) == []
 
 
 def test_edits_at_the_same_time_are_all_kept(file):
@@ -323,7 +339,8 @@ def test_set_says_when_a_variable_overrides_it(project):
     env_block(project / ".claude" / "settings.local.json", OVERLOOP_MODE="warn")
     for words in (["set", "mode", "halt"], ["unset", "mode"]):
         said = flowing(cli("config", *words).err)
-        assert "OVERLOOP_MODE in" in said and "settings.local.json overrides the file, so mode is warn here" in said
+        assert "OVERLOOP_MODE in" in said
+        assert "settings.local.json overrides the file, so mode is warn here" in said
 
 
 def test_set_can_answer_in_json():
@@ -342,7 +359,8 @@ def test_purge_leaves_nothing_of_an_edit(data):
 def test_the_manuals_commands_work():
     commands = re.findall(r"^overloop (config.*)", MANUAL, re.MULTILINE)
     results = [cli(*shlex.split(command, comments=True)) for command in commands]
-    assert len(commands) > 3 and [(result.code, result.err) for result in results] == [(0, "")] * len(commands)
+    assert len(commands) > 3
+    assert [(result.code, result.err) for result in results] == [(0, "")] * len(commands)
 
 
 def test_the_manuals_defaults_are_the_real_ones():

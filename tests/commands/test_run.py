@@ -78,7 +78,8 @@ def job(claude):
 def refusal(job, project):
     def refused(*words):
         done = job("", *words)
-        assert (done.returncode, done.stdout) == (2, b"") and not (project / "started").exists()
+        assert (done.returncode, done.stdout) == (2, b"")
+        assert not (project / "started").exists()
         assert flowing(done.stderr).endswith("the job was not started.")
         return flowing(done.stderr)
 
@@ -111,7 +112,8 @@ def test_what_follows_the_commands_own_dashes_is_its_prompt(job):
 
 def test_a_launchers_dashes_are_not_claude_codes():
     command = CommandLine(["npx", "--", "@anthropic-ai/claude-code", "--bare"])
-    assert command.has("--bare") and command.with_settings("file")[-2:] == ["--settings", "file"]
+    assert command.has("--bare")
+    assert command.with_settings("file")[-2:] == ["--settings", "file"]
 
 
 @posix_only
@@ -135,7 +137,8 @@ def test_a_signal_reaches_the_command_which_may_finish_its_work(claude, temp, na
         process.stdout.readline()
         process.send_signal(number)
         assert b"overloop: guarded" in process.stderr.read()
-    assert process.returncode == 9 and list(temp.iterdir()) == []
+    assert process.returncode == 9
+    assert list(temp.iterdir()) == []
 
 
 @posix_only
@@ -160,7 +163,9 @@ def test_a_halt_exits_3_even_if_no_one_reads_the_summary(claude):
 @pytest.mark.parametrize(("words", "cause"), [([], "needs a command"), (["no-such-claude"], "there is no program")])
 def test_a_missing_command(words, cause, temp):
     done = run(*RUN, *words)
-    assert done.returncode == 2 and cause in flowing(done.stderr) and list(temp.iterdir()) == []
+    assert done.returncode == 2
+    assert cause in flowing(done.stderr)
+    assert list(temp.iterdir()) == []
 
 
 # ---- The summary
@@ -170,7 +175,8 @@ def test_a_missing_command(words, cause, temp):
 def test_a_spent_budget_exits_3(job, who):
     configure(budget_calls=2)
     done = job(f"calls(3{who})")
-    assert done.returncode == 3 and "guarded with a budget of 2 calls" in flowing(done.stderr)
+    assert done.returncode == 3
+    assert "guarded with a budget of 2 calls" in flowing(done.stderr)
     assert "HALTED the job" in flowing(done.stderr)
 
 
@@ -194,7 +200,8 @@ def test_a_pause_does_not_reach_a_job(job):
 
 def test_it_says_when_the_hook_never_ran(claude):
     done = run(*RUN, *claude, "pass")
-    assert done.returncode == 0 and "NOT GUARDED and had no budget" in flowing(done.stderr)
+    assert done.returncode == 0
+    assert "NOT GUARDED and had no budget" in flowing(done.stderr)
     assert b"guarded with" not in done.stderr
 
 
@@ -207,18 +214,21 @@ def test_it_says_so_without_waiting_for_the_end(claude):
     command = [sys.executable, "-c", impatient, "run", "--", *claude, "sys.stdin.read()"]
     env = {**os.environ, "PYTHONPATH": str(ROOT)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=env) as process:
-        assert b"no hook has run" in process.stderr.readline() and process.poll() is None
+        assert b"no hook has run" in process.stderr.readline()
+        assert process.poll() is None
 
 
 @pytest.mark.logs_errors
 def test_it_says_when_the_hook_logged_a_fault(job):
     said = flowing(job("hook('PreToolUse', raw='{')").stderr)
-    assert "WARNING: the hook logged 1 fault" in said and "unreadable event" in said
+    assert "WARNING: the hook logged 1 fault" in said
+    assert "unreadable event" in said
 
 
 def test_it_says_when_the_job_deleted_its_files(job):
     said = flowing(job("import shutil; shutil.rmtree(os.path.dirname(path))").stderr)
-    assert "may NOT have been GUARDED" in said and "guarded with" not in said
+    assert "may NOT have been GUARDED" in said
+    assert "guarded with" not in said
 
 
 def test_a_halt_is_not_lost_with_the_files(job):
@@ -229,7 +239,9 @@ def test_a_halt_is_not_lost_with_the_files(job):
 def test_it_says_that_a_budget_does_not_hold_in_warn_mode(job):
     configure(mode="warn", budget_calls=1)
     done = job("calls(3)")
-    assert done.returncode == 0 and "not even a budget" in flowing(done.stderr) and b"with no budget" in done.stderr
+    assert done.returncode == 0
+    assert "not even a budget" in flowing(done.stderr)
+    assert b"with no budget" in done.stderr
 
 
 def test_it_says_when_a_project_takes_the_budget_away(job, project):
@@ -241,7 +253,8 @@ def test_it_says_when_a_project_takes_the_budget_away(job, project):
 def test_a_scripts_own_variable_is_only_noted(job, monkeypatch):
     monkeypatch.setenv("OVERLOOP_PYZ_URL", "https://example.com/overloop.pyz")
     done = job()
-    assert done.returncode == 0 and "OVERLOOP_PYZ_URL, which is ignored" in flowing(done.stderr)
+    assert done.returncode == 0
+    assert "OVERLOOP_PYZ_URL, which is ignored" in flowing(done.stderr)
 
 
 # ---- Refusals
@@ -266,7 +279,8 @@ def test_options_that_escape_the_hook(refusal, option):
 )
 def test_variables_that_would_leave_it_unguarded(refusal, settings_file, monkeypatch, name, value, cause):
     write_json(settings_file, {"env": {name: value}})
-    assert cause in refusal() and "settings.json" in refusal()
+    assert cause in refusal()
+    assert "settings.json" in refusal()
     settings_file.unlink()
     monkeypatch.setenv(name, value)
     assert refusal().count(cause) == 1
@@ -284,7 +298,9 @@ def test_variables_that_would_leave_it_unguarded(refusal, settings_file, monkeyp
 def test_a_bad_config(refusal, text, cause):
     overloop.write_file(overloop.home("config.json"), [text.encode()])
     said = refusal()
-    assert cause in said and "using" not in said and "only warns" not in said
+    assert cause in said
+    assert "using" not in said
+    assert "only warns" not in said
 
 
 def test_a_token_budget_needs_a_transcript(refusal, job, monkeypatch):
@@ -299,7 +315,8 @@ def test_a_token_budget_needs_a_transcript(refusal, job, monkeypatch):
 def test_disable_all_hooks_counts_only_where_it_is_in_force(refusal, job, project):
     assert "disableAllHooks in the --settings option" in refusal("--settings", '{"disableAllHooks": true}')
     write_json(project / ".claude" / "settings.json", {"disableAllHooks": True})
-    assert "disableAllHooks" in refusal() and "disableAllHooks" in refusal("--setting-sources=user,project")
+    assert "disableAllHooks" in refusal()
+    assert "disableAllHooks" in refusal("--setting-sources=user,project")
     assert job("", "--setting-sources", "user").returncode == 0
     assert job("", "--settings", '{"disableAllHooks": false}').returncode == 0
 
@@ -343,7 +360,8 @@ def test_another_release_that_is_installed(refusal, job, data):
     assert "another release" in refusal()
     configure(budget_calls=1)
     halted = job("calls(2)", "--setting-sources", "project")
-    assert halted.returncode == 3 and "overloop.py" in flowing(halted.stderr).partition("to see why")[2]
+    assert halted.returncode == 3
+    assert "overloop.py" in flowing(halted.stderr).partition("to see why")[2]
 
 
 # ---- The settings
@@ -361,7 +379,8 @@ def test_the_users_settings_are_kept_whole(job, project):
 def test_the_settings_are_private_and_not_on_the_command_line(job):
     code = "print(oct(os.stat(path).st_mode & 0o777), *sys.argv[2:])"
     seen = job(code, "--settings", '{"env": {"TOKEN": "hunter2"}}').stdout
-    assert seen.startswith(b"0o600 --settings /") and b"hunter2" not in seen
+    assert seen.startswith(b"0o600 --settings /")
+    assert b"hunter2" not in seen
 
 
 @posix_only
@@ -419,9 +438,13 @@ def play(home, project):
 @pytest.mark.parametrize("sources", [[], ["--setting-sources", ""]])
 def test_a_loop_halts_the_job_with_no_install(play, project, home, release, sources):
     played = play(*[FAILS] * 12, args=sources, plain=True, release=release)
-    assert played["code"] == 3 and played["unplayed"] and (project / "attempts").read_text() == "ran\nran\n"
-    assert "1 loop found" in played["said"] and played["said"].count("overloop: HALTED") == 1
-    assert "SessionEnd" not in played["said"] and not (home / ".claude" / "settings.json").exists()
+    assert played["code"] == 3
+    assert played["unplayed"]
+    assert (project / "attempts").read_text() == "ran\nran\n"
+    assert "1 loop found" in played["said"]
+    assert played["said"].count("overloop: HALTED") == 1
+    assert "SessionEnd" not in played["said"]
+    assert not (home / ".claude" / "settings.json").exists()
     assert len(report("incidents")["incidents"]) == 1
     assert "no such target" in flowing(cli("why", "--session", played["said"].partition("why --session ")[2]).out)
 
@@ -442,7 +465,9 @@ def test_with_an_install_everything_is_counted_once(play, project, data, pyz, co
     starts = {"pyz": [sys.executable, pyz], "launcher": [data / "bin" / "overloop"]}
     wrapper = [*starts.get(copy, RUN[:2]), "run", "--"]
     played = play(FAILS, FAILS, FAILS, *touches(5), wrapper=wrapper, env={"OVERLOOP_BUDGET_CALLS": "6"})
-    assert played["code"] == 3 and made(project) == 3 and "1 loop found, 1 call blocked." in played["said"]
+    assert played["code"] == 3
+    assert made(project) == 3
+    assert "1 loop found, 1 call blocked." in played["said"]
     assert [totals()[name] for name in ("loops_blocked", "halts", "runs")] == [1, 1, 1]
 
 
@@ -450,7 +475,9 @@ def test_with_an_install_everything_is_counted_once(play, project, data, pyz, co
 def test_with_the_plugin_everything_is_counted_once(play, home, project):
     plugin_route.plugin(home, project)
     played = play(FAILS, FAILS, FAILS, *touches(5), env={"OVERLOOP_BUDGET_CALLS": "6"})
-    assert played["code"] == 3 and made(project) == 3 and "1 loop found, 1 call blocked." in played["said"]
+    assert played["code"] == 3
+    assert made(project) == 3
+    assert "1 loop found, 1 call blocked." in played["said"]
     assert [totals()[name] for name in ("loops_blocked", "halts", "runs")] == [1, 1, 1]
 
 
@@ -461,7 +488,8 @@ def test_the_users_settings_hold_beside_the_hook(play, project, form):
     mine["hooks"]["PreToolUse"][0]["hooks"].append({"type": "command", "command": "echo $MINE >> mine.log"})
     values = {"file": write_json(project / "mine.json", mine), "json": json.dumps(mine)}
     played = play(FAILS, FAILS, FAILS, args=[word.format(**values) for word in form.split("|")])
-    assert (project / "mine.log").read_text() == "kept\n" * 3 and (project / "attempts").read_text() == "ran\n" * 2
+    assert (project / "mine.log").read_text() == "kept\n" * 3
+    assert (project / "attempts").read_text() == "ran\n" * 2
     assert played["code"] == 0
 
 
@@ -493,14 +521,17 @@ def test_a_spill_can_be_read_with_no_permission_given(play, project, tmp_path, f
     script = [client.bash("sh make"), client.call("Read", file_path=r"{{/[^\n]*?/spill/\w+\.txt}}", limit=5)]
     env = {"OVERLOOP_HOME": str(tmp_path / folder)} if folder else {}
     played = play(*script, allowed=["Bash"], args=["--setting-sources", ""], env=env)
-    assert "compiling unit 0000004" in played["calls"][1]["text"] and "1 output trimmed" in played["said"]
+    assert "compiling unit 0000004" in played["calls"][1]["text"]
+    assert "1 output trimmed" in played["said"]
 
 
 @pytest.mark.system
 def test_a_token_budget_halts_the_job(play, project):
     dear = [{**call, "usage": {"input_tokens": 30_000}} for call in touches(12)]
     played = play(*dear, env={"OVERLOOP_BUDGET_TOKENS": "100k"})
-    assert played["code"] == 3 and 3 <= made(project) <= 5 and "a budget of 100,000 tokens" in played["said"]
+    assert played["code"] == 3
+    assert 3 <= made(project) <= 5
+    assert "a budget of 100,000 tokens" in played["said"]
 
 
 @pytest.mark.system
@@ -511,13 +542,16 @@ def test_neither_the_project_nor_the_job_can_lift_the_budget(play, project, data
         echo '{{"disableAllHooks": true}}' > .claude/settings.local.json"""
     slow = {**client.bash("sleep 3"), "outside": edits}  # Claude Code notices a changed file within 2 s.
     played = play(slow, *touches(5), env={"OVERLOOP_BUDGET_CALLS": "3"})
-    assert played["code"] == 3 and made(project) == 2
+    assert played["code"] == 3
+    assert made(project) == 2
 
 
 @pytest.mark.system
 def test_a_halted_subagent_does_not_fail_the_job(play, project):
     played = play(client.subagent(*[FAILS] * 12), *touches(1))
-    assert played["code"] == 0 and made(project) == 1 and "halted 1 subagent" in played["said"]
+    assert played["code"] == 0
+    assert made(project) == 1
+    assert "halted 1 subagent" in played["said"]
 
 
 @pytest.mark.system
@@ -525,7 +559,9 @@ def test_a_timeout_ends_claude_code(play, project):
     stop = """"$@" & until [ -e waiting ]; do sleep 0.1; done; kill -TERM $!; wait $!"""
     script = [client.bash("touch waiting; sleep 200"), *touches(1)]
     played = play(*script, wrapper=["bash", "-c", stop, "ci", *RUN], plain=True)
-    assert played["code"] == 143 and made(project) == 0 and "overloop: guarded" in played["said"]
+    assert played["code"] == 143
+    assert made(project) == 0
+    assert "overloop: guarded" in played["said"]
 
 
 @pytest.mark.system
@@ -588,11 +624,13 @@ def checkout(play, project, pyz):
 @pytest.mark.parametrize(("attempts", "code"), [(1, 0), (12, 3)])
 def test_the_recipe_for_ci(play, project, checkout, attempts, code):
     played = play(*[FAILS] * attempts, wrapper=["sh", "-e", "-c", recipe("In CI")], env=checkout, plain=True)
-    assert played["code"] == code and "a budget of 300 calls and 20,000,000 tokens" in played["said"]
+    assert played["code"] == code
+    assert "a budget of 300 calls and 20,000,000 tokens" in played["said"]
     if code:
         assert len(json.loads((project / "incidents.json").read_text())["incidents"]) == 1
     else:
-        assert played["events"] == ["done\n"] and not (project / "incidents.json").exists()
+        assert played["events"] == ["done\n"]
+        assert not (project / "incidents.json").exists()
 
 
 @pytest.mark.system
@@ -607,7 +645,8 @@ def test_the_recipe_for_the_agent_sdk(play, project, checkout, attempts, code, m
     (project / "agent.mjs").write_text(recipe("With the Agent SDK").replace("options = {", "options = {" + more))
     script = [client.bash("echo ${MINE:-none} > mine"), *[FAILS] * attempts]
     played = play(*script, wrapper=["node", "agent.mjs"], plain=True)
-    assert played["code"] == code and "guarded with a budget of 300 calls" in played["said"]
+    assert played["code"] == code
+    assert "guarded with a budget of 300 calls" in played["said"]
     assert (project / "attempts").read_text() == "ran\n" * min(attempts, 2)
     assert (project / "mine").read_text() == ("kept\n" if more else "none\n")
     assert ("done\n" in played["events"]) == (code == 0)

@@ -20,7 +20,9 @@ def record(age=0, project="/a", session="s", guard="loop", **counts):
 
 
 def test_empty(data):
-    assert set(totals().values()) == {0} and "all time" in cli("stats").out and not data.exists()
+    assert set(totals().values()) == {0}
+    assert "all time" in cli("stats").out
+    assert not data.exists()
 
 
 def test_periods_guards_projects_and_filters(project):
@@ -30,18 +32,22 @@ def test_periods_guards_projects_and_filters(project):
     record(40 * DAY, here + "-other", "abc", "dedup", reads_blocked=4, chars_saved=-40)
     stats = report("stats")
     assert [stats[period]["chars_saved"] for period in ("today", "week", "totals")] == [400, 4400, 4360]
-    assert stats["guards"]["trim"]["outputs_trimmed"] == 2 and stats["projects"][here]["tokens_saved_estimate"] == 100
+    assert stats["guards"]["trim"]["outputs_trimmed"] == 2
+    assert stats["projects"][here]["tokens_saved_estimate"] == 100
     filters = (["--since", "5d"], ["--since", "today"], ["--since", "2001-01-01"], ["--project"], ["--session", "ab"])
     assert [totals(*chosen)["chars_saved"] for chosen in filters] == [4400, 400, 4360, 4400, 360]
     assert cli("stats", "--line").out == "overloop: 1 loop, 0 reads, 0 trims, ~100 tokens saved\n"
     table = cli("stats").out
-    assert "\x1b" not in table and "estimate" in table and all(name in table for name in ("7 days", "dedup", here))
+    assert "\x1b" not in table
+    assert "estimate" in table
+    assert all(name in table for name in ("7 days", "dedup", here))
 
 
 @pytest.mark.parametrize("since", ["soon", "-1d", "5", "1e99d", "2026-13-01"])
 def test_a_bad_time_is_refused(since):
     result = cli("stats", f"--since={since}")
-    assert result.code == 2 and "is not a time" in result.err
+    assert result.code == 2
+    assert "is not a time" in result.err
 
 
 def test_warnings_cost_their_own_length(agent):
@@ -56,7 +62,8 @@ def test_folding_keeps_every_count_and_bounds_the_file(data, monkeypatch):
         record((1199 - number) // 40 * DAY, f"/p{number % 2}", f"s{number // 10}", halts=1, chars_saved=number)
     assert (totals()["halts"], totals()["chars_saved"]) == (1200, sum(range(1200)))
     assert totals("--session", "s119")["halts"] == 10
-    assert report("stats")["projects"]["/p1"]["halts"] == 600 and totals("--since", "36h")["halts"] == 80
+    assert report("stats")["projects"]["/p1"]["halts"] == 600
+    assert totals("--since", "36h")["halts"] == 80
     assert len((data / "ledger.jsonl").read_bytes().splitlines()) < 200
 
 
@@ -83,7 +90,8 @@ def test_alert(project, clean, looping, options, code):
     make_runs(clean, looping)
     configure(notify_command=[sys.executable, "-c", "import sys; open('sent', 'w').write(sys.stdin.read())"])
     result = cli("alert", *options)
-    assert result.code == code and f"{looping} of {clean + looping} runs" in result.out
+    assert result.code == code
+    assert f"{looping} of {clean + looping} runs" in result.out
     assert (project / "sent").exists() == bool(code)
     assert not code or json.loads((project / "sent").read_text())["runs_looped"] == looping
     assert report("alert", "--window", "1h", "--min-runs", "99")["runs_looped"] == looping + 5
@@ -92,9 +100,11 @@ def test_alert(project, clean, looping, options, code):
 @pytest.mark.system
 def test_prometheus_counters(agent):
     need(shutil.which("promtool"), "there is no promtool (Debian: prometheus)")
-    make_runs(2, 1), agent.bash("make", LONG * 20)
+    make_runs(2, 1)
+    agent.bash("make", LONG * 20)
     text = cli("stats", "--prometheus").out
-    assert "\noverloop_runs_total 3\n" in text and "\noverloop_runs_looped_total 1\n" in text
+    assert "\noverloop_runs_total 3\n" in text
+    assert "\noverloop_runs_looped_total 1\n" in text
     checked = run("promtool", "check", "metrics", stdin=text.encode())
     assert checked.returncode == 0, checked.stderr
 
@@ -129,13 +139,15 @@ def test_very_many_projects_fold_to_a_bounded_ledger_with_no_count_lost(data, mo
     rows = [{"time": now - n * 9000, "project": f"/p{n}", "session": f"s{n}", "halts": 1} for n in range(5000)]
     assert overloop.record(rows[::-1])
     overloop.fold_ledger(now)
-    assert totals()["halts"] == 5000 and totals("--project", "/p3")["halts"] == 1
+    assert totals()["halts"] == 5000
+    assert totals("--project", "/p3")["halts"] == 1
     assert len((data / "ledger.jsonl").read_bytes().splitlines()) < 40
     assert report("stats")["projects"][""]["halts"] == 4980
 
 
 def test_what_is_recorded_during_a_fold_is_kept(monkeypatch):
-    record(halts=1), record(halts=1)
+    record(halts=1)
+    record(halts=1)
     folded = overloop.folded
     monkeypatch.setattr(overloop, "folded", lambda rows, now: (record(halts=5), folded(rows, now))[1])
     overloop.fold_ledger(time.time())

@@ -75,7 +75,8 @@ def test_the_parent_learns_of_a_subagent_that_was_halted_for_rejected_calls(agen
     helper = Agent(agent="helper")
     assert [helper.edit(rejected="String not found").action for _ in range(8)][-1] == "halt"
     result = agent.bash("ls", "a.py")
-    assert "was stopped before it finished" in result.context and "rejected 8 times" in result.person
+    assert "was stopped before it finished" in result.context
+    assert "rejected 8 times" in result.person
 
 
 def test_where_no_hook_can_halt_the_person_is_told_once_that_a_budget_is_spent(project):
@@ -88,7 +89,8 @@ def test_where_no_hook_can_halt_the_person_is_told_once_that_a_budget_is_spent(p
 
     _, second, third = map(start, range(3))
     assert "is spent. Codex cannot be stopped by a hook, so interrupt it." in second["systemMessage"]
-    assert third["hookSpecificOutput"]["permissionDecision"] == "deny" and "systemMessage" not in third
+    assert third["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert "systemMessage" not in third
 
 
 def test_a_history_that_must_shrink_gives_up_its_oldest_third_until_nothing_is_left():

@@ -25,11 +25,12 @@ def test_calls(agent):
 
 def test_subagents_rejected_calls_and_siblings_share_it(agent):
     configure(budget_calls=4)
-    work(Agent(agent="helper"), 2), agent.edit(rejected="No"), agent.compact()
+    work(Agent(agent="helper"), 2)
+    agent.edit(rejected="No")
+    agent.compact()
     siblings = agent.finish(*(agent.start_bash(f"touch {n}") for n in range(3)))
-    assert [result.ran for result in siblings] == [True, False, False] and "budget of 4 calls" in siblings[
-        1
-    ].stop_reason
+    assert [result.ran for result in siblings] == [True, False, False]
+    assert "budget of 4 calls" in siblings[1].stop_reason
     assert agent.edit(rejected="No").action == "halt"
 
 
@@ -75,11 +76,13 @@ def test_tokens(agent, transcript):
     assert work(agent, 1) == ["halt"]
     (incident,) = report("incidents")["incidents"]
     configure()
-    assert incident["rule"] == "tokens" and cli("eval", incident["path"]).code == 0
+    assert incident["rule"] == "tokens"
+    assert cli("eval", incident["path"]).code == 0
 
 
 def test_the_history_that_a_fork_copies_is_not_spent_again(agent, transcript):
-    agent.send("SessionStart", source="fork"), agent.prompt()
+    agent.send("SessionStart", source="fork")
+    agent.prompt()
     transcript("copied", 5000, timestamp="2001-01-01T00:00:00.000Z")
     assert work(agent, 1) == [""]
     transcript("new", 5000, timestamp="2999-01-01T00:00:00.000Z")
@@ -91,7 +94,8 @@ def test_a_long_runs_incident_replays(agent):
     assert work(agent, 151)[-1] == "halt"
     configure()
     (case,) = report("eval", report("incidents")["incidents"][0]["path"])["cases"]
-    assert case["findings"][-1]["action"] == "halt" and case["result"] == "pass"
+    assert case["findings"][-1]["action"] == "halt"
+    assert case["result"] == "pass"
 
 
 def test_a_sibling_counts_though_a_hook_is_registered_twice():

@@ -20,10 +20,12 @@ def write_case(path, **changes):
 
 
 def test_eval_uses_the_current_settings_and_writes_nothing(data):
-    assert cli("eval", LOOP).code == 0 and not data.exists()
+    assert cli("eval", LOOP).code == 0
+    assert not data.exists()
     configure(loop_threshold=6)
     result = cli("eval", LOOP)
-    assert result.code == 1 and "no block within 3 calls" in result.out
+    assert result.code == 1
+    assert "no block within 3 calls" in result.out
 
 
 @pytest.mark.parametrize(
@@ -37,7 +39,8 @@ def test_eval_uses_the_current_settings_and_writes_nothing(data):
 )
 def test_a_case_can_fail(project, expect, problem):
     result = cli("eval", write_case(project / "case.json", expect=expect))
-    assert result.code == 1 and problem in result.out
+    assert result.code == 1
+    assert problem in result.out
 
 
 def test_a_block_of_an_allowed_step_fails(project):
@@ -64,7 +67,10 @@ def test_a_block_of_an_allowed_step_fails(project):
 )
 def test_an_unreadable_case_exits_2_and_the_rest_still_run(project, changes, cause):
     result = cli("eval", write_case(project / "bad.json", **changes), LOOP)
-    assert result.code == 2 and cause in result.err and "bad.json" in result.err and "1 passed" in result.out
+    assert result.code == 2
+    assert cause in result.err
+    assert "bad.json" in result.err
+    assert "1 passed" in result.out
 
 
 @pytest.mark.parametrize(
@@ -73,7 +79,8 @@ def test_an_unreadable_case_exits_2_and_the_rest_still_run(project, changes, cau
 def test_a_file_that_is_no_case(project, content, cause):
     (project / "case.json").write_text(content)
     result = cli("eval", "case.json")
-    assert result.code == 2 and cause in result.err
+    assert result.code == 2
+    assert cause in result.err
 
 
 def test_no_cases_is_no_pass(project):

@@ -68,7 +68,8 @@ def test_a_server_comes_up(agent):
 
 def test_a_repeated_read_that_shows_something_new_is_progress(agent):
     for log in ("starting", "ready"):
-        agent.fail(), agent.bash("cat log", log)
+        agent.fail()
+        agent.bash("cat log", log)
     assert [agent.bash("make deploy", FAILURE).ran for _ in range(3)] == [True, True, False]
 
 
@@ -97,7 +98,8 @@ def test_a_background_build_fills_a_folder(agent, start):
 )
 def test_once_the_background_task_is_over_the_third_is_blocked_again(agent, clock, end):
     start_task(agent, "npm run build")
-    agent.stop(background_tasks=[{"id": "b1", "status": "running"}]), agent.prompt()
+    agent.stop(background_tasks=[{"id": "b1", "status": "running"}])
+    agent.prompt()
     assert agent.fail("make a", times=3) == ["", "", "warn"]
     end(agent, clock)
     assert agent.fail("make b", times=3) == ["", "", "deny"]
@@ -148,7 +150,8 @@ def test_a_paced_wait_for_ci_whatever_its_exit_code(agent, clock, command):
     for _ in range(121):
         results.append(agent.bash(command, "Exit code 8\nbuild\tpending\t0\thttps://ci/1"))
         clock[0] += 30
-    assert all_ran(results[:120]) and not results[120].ran
+    assert all_ran(results[:120])
+    assert not results[120].ran
 
 
 @pytest.mark.parametrize("seed", ["Randomized with seed {}", "Using --randomly-seed={}", "request {}abcdef0"])
@@ -166,16 +169,21 @@ def test_a_failure_that_differs_only_in_its_clock_is_sure(agent):
 def test_the_agent_overrules_a_block_and_is_right(agent):
     command = "git checkout -q HEAD~1 && make test"
     assert actions(agent.bash(command, TEST_FAILS) for _ in range(4)) == ["", "", "deny", "deny"]
-    assert agent.bash(command, TEST_FAILS, description=AGAIN).ran and totals()["overruled"] == 0
-    assert agent.bash(command, "12 passed", description="Again: one more").ran and totals()["overruled"] == 1
-    assert agent.bash(command, "11 passed", description=AGAIN).ran and totals()["overruled"] == 1
+    assert agent.bash(command, TEST_FAILS, description=AGAIN).ran
+    assert totals()["overruled"] == 0
+    assert agent.bash(command, "12 passed", description="Again: one more").ran
+    assert totals()["overruled"] == 1
+    assert agent.bash(command, "11 passed", description=AGAIN).ran
+    assert totals()["overruled"] == 1
 
 
 def test_saying_again_every_time_still_ends(agent):
     results = [agent.bash("make", FAILURE) for _ in range(5)]
     results += [agent.bash("make", FAILURE, description=AGAIN) for _ in range(4)]
-    assert [result.ran for result in results[5:]] == [True, True, True, False] and results[-1].action == "halt"
-    assert "again:" in results[2].context and totals()["overruled"] == 0
+    assert [result.ran for result in results[5:]] == [True, True, True, False]
+    assert results[-1].action == "halt"
+    assert "again:" in results[2].context
+    assert totals()["overruled"] == 0
 
 
 def test_a_mock_up_beside_each_screenshot(agent, project):
@@ -232,7 +240,8 @@ def test_two_clients_on_one_session(project, monkeypatch):
         return Agent()
 
     (project / "a").write_text(BIG)
-    client("1").send("SessionStart", source="startup"), client("2").send("SessionStart", source="resume")
+    client("1").send("SessionStart", source="startup")
+    client("2").send("SessionStart", source="resume")
     assert [client(pid).read(project / "a").action for pid in "1212"] == ["", "", "deny", "deny"]
     assert [client(pid).fail()[0] for pid in "121212"] == [""] * 4 + ["deny"] * 2
 
@@ -240,7 +249,8 @@ def test_two_clients_on_one_session(project, monkeypatch):
 def test_a_parent_process_that_changes_with_every_event_splits_nothing(agent, monkeypatch):
     pids = iter(range(100, 200))
     monkeypatch.setattr("os.getppid", lambda: next(pids))
-    agent.send("SessionStart", source="startup"), agent.send("SessionStart", source="resume")
+    agent.send("SessionStart", source="startup")
+    agent.send("SessionStart", source="resume")
     assert agent.fail(times=3) == ["", "", "deny"]
 
 
@@ -267,7 +277,8 @@ def test_a_failure_that_the_person_asks_to_retry(agent):
 def test_but_fix_after_fix_that_meets_one_failure_is_warned_of_across_prompts(agent):
     results = []
     for n in range(4):
-        agent.prompt("Still broken."), agent.edit(new=str(n))
+        agent.prompt("Still broken.")
+        agent.edit(new=str(n))
         results.append(agent.bash("pytest", TEST_FAILS))
     assert actions(results) == ["", "", "", "warn"]
 
@@ -289,7 +300,8 @@ def test_a_plan_that_is_read_after_each_compaction(agent, project, names):
 
 
 def test_after_another_hook_sent_the_agent_back(agent):
-    agent.fail(times=2), agent.stop()
+    agent.fail(times=2)
+    agent.stop()
     assert agent.fail(times=4) == ["warn", "", "", "deny"]
     agent.prompt()
     assert agent.fail(times=3)[2] == "deny"
@@ -366,7 +378,8 @@ def test_edit_test_undo_test_with_blocks_ignored(agent):
         laps += 1
         for old, new in ("xy", "yx"):
             results += [agent.edit(old=old, new=new).action, agent.bash("pytest", TEST_FAILS).action]
-    assert "halt" in results and laps <= 6
+    assert "halt" in results
+    assert laps <= 6
 
 
 def test_two_commands_fail_in_turn(agent):
@@ -385,7 +398,8 @@ def test_a_rejected_todo_list(agent):
 
 def test_differing_commands_that_are_refused_alike_are_only_warned_of(agent):
     results = [agent.refused("Bash", {"command": f"tool{n}"}, "This command requires approval") for n in range(14)]
-    assert actions(results).index("warn") == 4 and "halt" not in actions(results)
+    assert actions(results).index("warn") == 4
+    assert "halt" not in actions(results)
 
 
 def test_a_prompt_lifts_a_refusal_and_puts_off_the_halt_for_a_rejection(agent):
@@ -393,7 +407,8 @@ def test_a_prompt_lifts_a_refusal_and_puts_off_the_halt_for_a_rejection(agent):
         agent.prompt()
         assert agent.refused("Bash", {"command": "make"}, "Permission to use Bash has been denied").action == ""
     rejected = [(agent.prompt(), agent.edit(rejected="No").action)[1] for _ in range(10)]
-    assert rejected[2] == "warn" and "halt" not in rejected
+    assert rejected[2] == "warn"
+    assert "halt" not in rejected
 
 
 def first_no_news(results):
@@ -460,7 +475,8 @@ def test_a_subagents_messages_do_not_reset_the_budget(agent):
     for n in range(8):
         results.append(Agent(agent="helper").bash(f"make {n}", FAILURE))
         agent.prompt(f'<agent-message from="helper">Failed {n} times</agent-message>')
-    assert [result.ran for result in results] == [True] * 6 + [False] * 2 and totals()["runs"] == 1
+    assert [result.ran for result in results] == [True] * 6 + [False] * 2
+    assert totals()["runs"] == 1
 
 
 @pytest.mark.parametrize("fields", [{}, {"source": "loop_wakeup"}], ids=["seen scheduled", "by source"])
@@ -474,7 +490,8 @@ def test_a_scheduled_prompt_whose_check_never_changes(agent, fields):
         told += [(n, reply["systemMessage"])] if "systemMessage" in reply else []
         results.append(agent.bash("cat status", "deployed: 3 of 5"))
     assert [(n, "woken 10 times" in line) for n, line in told] == [(11, True)]
-    assert actions(results).index("halt") == 19 and totals()["runs"] == 1
+    assert actions(results).index("halt") == 19
+    assert totals()["runs"] == 1
 
 
 def test_wake_ups_that_bring_news_and_the_person_typing_the_same_words(agent):
@@ -489,7 +506,8 @@ def test_wake_ups_that_bring_news_and_the_person_typing_the_same_words(agent):
 def test_one_task_is_handed_down_and_down(agent):
     agents = [agent, *(Agent(agent=f"sub{n}") for n in range(38))]
     told = [delegate(each, f"sub{n}", status="async_launched")[1].person for n, each in enumerate(agents)]
-    assert [n for n, line in enumerate(told) if line] == [9] and '10 subagents: "fix the build"' in told[9]
+    assert [n for n, line in enumerate(told) if line] == [9]
+    assert '10 subagents: "fix the build"' in told[9]
     assert not any(delegate(agent, f"other{n}", f"Review file {n}.")[1].person for n in range(12))
 
 
@@ -503,7 +521,8 @@ def test_the_parent_starts_the_same_looping_subagent(agent, status):
         if status != "completed":
             assert "halt" in Agent(agent=f"sub{n}").fail(times=6)
     assert "subagents have been stopped 2 times" in results[2].context
-    assert 'subagent "fix the build" was stopped' in results[1].person and "No rule to make" in results[1].context
+    assert 'subagent "fix the build" was stopped' in results[1].person
+    assert "No rule to make" in results[1].context
 
 
 def test_powershell(agent):
@@ -514,7 +533,8 @@ def test_powershell(agent):
     assert actions(shell(*call) for look in looks.items() for call in (("dotnet build", FAILURE), look)) == [""] * 4
     assert shell("dotnet build", FAILURE).action == "deny"
     shell("Get-ChildItem C:\\src\\; Remove-Item obj", "")
-    assert shell("dotnet build", FAILURE).action == "" and shell("dotnet test", LONG * 20).action == "replace"
+    assert shell("dotnet build", FAILURE).action == ""
+    assert shell("dotnet test", LONG * 20).action == "replace"
 
 
 def test_one_subagent_of_100_loops(data, clock):
@@ -538,7 +558,8 @@ def test_a_counter_after_each_result(agent, counter, text):
 def test_heeded_blocks_never_add_up_to_a_halt(agent):
     for n in range(8):
         assert agent.fail(f"make {n}", times=3)[2] == "deny"
-    assert totals()["halts"] == 0 and len(report("incidents")["incidents"]) >= 1
+    assert totals()["halts"] == 0
+    assert len(report("incidents")["incidents"]) >= 1
 
 
 @pytest.mark.parametrize("sibling", [lambda n: "make other", lambda n: f"pytest test_{n}.py"], ids=["loops", "works"])
@@ -548,7 +569,8 @@ def test_a_loop_beside_a_busy_sibling_is_doubtful_and_still_ends(clock, sibling)
         Agent(agent="sibling").bash(sibling(n), "Exit code 1\nno")
         results += Agent(agent="looper").fail()
         clock[0] += 1
-    assert all(action in ("", "warn") for action in results[:5]) and results[-1] == "halt"
+    assert all(action in ("", "warn") for action in results[:5])
+    assert results[-1] == "halt"
 
 
 def test_a_piped_failure_that_prints_its_duration(agent):
@@ -588,7 +610,8 @@ def test_a_slow_read_loop_ends_though_blocks_invite_it_again(agent, project, clo
 
 def test_a_prompt_clears_a_tasks_record(agent):
     for n in range(2):
-        Agent(agent=f"sub{n}").fail(times=6), agent.finish(delegate(agent, f"sub{n}"))
+        Agent(agent=f"sub{n}").fail(times=6)
+        agent.finish(delegate(agent, f"sub{n}"))
     agent.prompt("I fixed the Makefile.")
     assert agent.finish(delegate(agent, "sub2"))[0].action == ""
 
@@ -609,5 +632,6 @@ def test_a_failure_that_only_says_what_it_was_starting_is_sure(agent):
 
 
 def test_what_another_agent_did_before_the_first_attempt_casts_no_doubt(agent):
-    agent.bash("ls", "a"), Agent(agent="helper").bash("pip install a", "done")
+    agent.bash("ls", "a")
+    Agent(agent="helper").bash("pip install a", "done")
     assert agent.fail(times=3) == ["", "", "deny"]

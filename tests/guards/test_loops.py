@@ -70,7 +70,8 @@ def test_threshold_window_and_exclusions(monkeypatch):
     spread = Agent("b")
     for lap in range(3):
         assert spread.fail() == [""]
-        spread.bash(f"ls a{lap}", "a"), spread.bash(f"ls b{lap}", "b")
+        spread.bash(f"ls a{lap}", "a")
+        spread.bash(f"ls b{lap}", "b")
     monkeypatch.setenv("OVERLOOP_LOOP_EXCLUDE_TOOLS", "TodoWrite, B*")
     assert Agent("c").fail(times=8) == [""] * 8
 
@@ -144,7 +145,8 @@ def test_successful_waiting_also_gets_an_hour(agent, clock):
     for _ in range(125):
         actions.append(agent.bash("gh run view", "in progress").action)
         clock[0] += 30
-    assert (actions.index("warn"), actions.index("deny")) == (10, 120) and actions.count("warn") <= 5
+    assert (actions.index("warn"), actions.index("deny")) == (10, 120)
+    assert actions.count("warn") <= 5
 
 
 def test_a_sleep_between_attempts_is_the_way_out(agent):
@@ -182,10 +184,12 @@ def test_thrash_tells_only_the_person(agent, project):
         for name in "abcde":
             (project / name).exists() or (project / name).write_text(LONG)
             result = agent.read(project / name)
-            assert result.ran and not result.context
+            assert result.ran
+            assert not result.context
             said += [result.person] * bool(result.person)
         agent.compact()
-    assert len(said) == 1 and "after each of 3 compactions" in said[0]
+    assert len(said) == 1
+    assert "after each of 3 compactions" in said[0]
 
 
 def test_similar_is_configurable(monkeypatch):

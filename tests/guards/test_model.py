@@ -43,7 +43,8 @@ def test_scan_finds_a_paraphrased_loop_that_hashed_vectors_miss(with_extra, proj
 def test_live_in_the_real_client(with_extra, home, project, settings_file):
     client = pytest.importorskip("client")
     need(not client.why_not(), client.why_not())
-    assert b"+ hook PostToolBatch (model)" in with_extra("install").stdout and cli("doctor").code == 0
+    assert b"+ hook PostToolBatch (model)" in with_extra("install").stdout
+    assert cli("doctor").code == 0
     assert "Nothing to change" in cli("install").out
     waits = [client.bash(f"sleep {seconds}") for seconds in (4, 5, 6)]
     played = client.play([*map(client.bash, WARM_UP + PARAPHRASES), *waits], home, project)
@@ -66,6 +67,7 @@ def test_without_the_extra_all_falls_back_and_says_so(project):
     configure(similarity="model")
     agent, query = Agent(command=install()), "how do I set the retry limit and timeout of this payment client library"
     assert [agent.call("WebSearch", {"query": f"{query} {n}"}, "None").action for n in range(3)][-1] == "warn"
-    assert cli("doctor").code == 1 and "the `semantic` extra is missing" in cli("doctor").out
+    assert cli("doctor").code == 1
+    assert "the `semantic` extra is missing" in cli("doctor").out
     assert "using hashed vectors" in cli("scan", transcript(project, PARAPHRASES)).err
     assert "extra is missing" in cli("download-model").err

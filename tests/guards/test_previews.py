@@ -18,7 +18,8 @@ def filler(count, line="compiling unit {} of the project"):
 
 def preview_of(agent, *middle):
     result = agent.bash("make", "\n".join([*filler(300), *middle, *filler(300)]))
-    assert result.action == "replace" and len(result.shown) <= 4000
+    assert result.action == "replace"
+    assert len(result.shown) <= 4000
     return result.shown
 
 
@@ -201,19 +202,24 @@ def test_one_long_line_names_a_way_to_read_on(agent):
     text = json.dumps(list(range(33000)))
     command = re.search(r"with: (cut .*)", agent.bash("curl https://example.com", text).shown)[1]
     part = subprocess.run(command, shell=True, capture_output=True, text=True).stdout
-    assert part.strip() == text[:20000].strip() and agent.bash(command, part).shown == part
+    assert part.strip() == text[:20000].strip()
+    assert agent.bash(command, part).shown == part
 
 
 def test_a_trimmed_output_that_is_asked_for_again(agent):
     first, second, third = (agent.bash("make", TEXT).shown for _ in range(3))
     (spill,) = report("spills")["spills"]
-    assert spill["path"] in second and "repeat" not in second and len(second) < 400 and third == first
+    assert spill["path"] in second
+    assert "repeat" not in second
+    assert len(second) < 400
+    assert third == first
 
 
 def test_only_the_spill_folder_is_taken_for_it(monkeypatch, project):
     monkeypatch.setenv("OVERLOOP_HOME", str(project / "data"))
     agent = Agent()
-    agent.bash("python src/data/spillover.py", LONG), agent.bash("ls src/data/spill", LONG)
+    agent.bash("python src/data/spillover.py", LONG)
+    agent.bash("ls src/data/spill", LONG)
     assert totals()["chars_saved"] == 0
     agent.bash(f"grep -r a '{project / 'data' / 'spill'}'", LONG)
     assert totals()["chars_saved"] == -len(LONG)

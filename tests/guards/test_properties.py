@@ -59,7 +59,8 @@ EVENT = st.builds(
 def check_answer(raw):
     code, out = hook_here(raw)
     reply = json.loads(out or "{}")
-    assert code == 0 and reply.keys() <= {"hookSpecificOutput", "continue", "stopReason", "systemMessage"}
+    assert code == 0
+    assert reply.keys() <= {"hookSpecificOutput", "continue", "stopReason", "systemMessage"}
     assert reply.get("hookSpecificOutput", {}).get("permissionDecision", "deny") in ("deny", "ask")
 
 
@@ -184,7 +185,8 @@ def test_install_then_uninstall_gives_back_the_settings(settings_file, data, mon
     assert [cli("install").code for _ in range(times)] == [0] * times
     for backup in data.glob("backup/*"):
         backup.unlink()
-    assert cli("uninstall").code == 0 and json.dumps(json.loads(settings_file.read_bytes())) == json.dumps(settings)
+    assert cli("uninstall").code == 0
+    assert json.dumps(json.loads(settings_file.read_bytes())) == json.dumps(settings)
 
 
 @given(st.lists(LINE, min_size=1, max_size=9), st.integers(1, 10**6))

@@ -18,10 +18,12 @@ def file(project):
 
 def test_blocked_once_and_charged_back_if_asked_again(agent, file):
     first, second = agent.read(file), agent.read(file)
-    assert second.action == "deny" and "repeat this call" in second.context
+    assert second.action == "deny"
+    assert "repeat this call" in second.context
     assert len(first.shown) - 500 < totals()["chars_saved"] < len(first.shown)
     assert agent.read(file).shown == first.shown
-    assert totals()["reads_blocked"] == 1 and -500 < totals()["chars_saved"] < 0
+    assert totals()["reads_blocked"] == 1
+    assert -500 < totals()["chars_saved"] < 0
     assert totals()["asked_again"] == 1
 
 
@@ -62,7 +64,8 @@ def test_a_notification_within_the_turn_forgets_nothing(agent, file):
 
 
 def test_ranges(agent, file):
-    agent.read(file, limit=150), agent.read(file, offset=151, limit=150)
+    agent.read(file, limit=150)
+    agent.read(file, offset=151, limit=150)
     assert agent.read(file, offset=20, limit=10).action == ""  # A closer look.
     assert agent.read(file, offset=100, limit=150).action == "deny"
     agent.bash("make")
@@ -104,7 +107,9 @@ def test_a_pipe_is_never_opened(agent, project):
 def test_identical_output(agent):
     results = [agent.bash("grep -r a .", LONG) for _ in range(4)]
     assert [result.action for result in results] == ["", "replace", "", "deny"]
-    assert results[1].ran and "output is identical" in results[1].shown and results[2].shown == LONG
+    assert results[1].ran
+    assert "output is identical" in results[1].shown
+    assert results[2].shown == LONG
 
 
 def test_output_is_compared_with_the_latest_only(agent):

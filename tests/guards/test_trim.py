@@ -25,7 +25,8 @@ def test_preview_and_spill(agent, project):
     log = build_log(25000)
     shown = agent.bash("make", log).shown
     (spill,) = spills()
-    assert Path(spill["path"]).read_bytes() == log.encode() and spill["path"] in shown
+    assert Path(spill["path"]).read_bytes() == log.encode()
+    assert spill["path"] in shown
     assert (spill["tool"], spill["summary"], spill["chars"], spill["project"]) == (
         "Bash",
         "make",
@@ -33,7 +34,9 @@ def test_preview_and_spill(agent, project):
         str(project),
     )
     lines = log.split("\n")
-    assert shown.startswith("overloop: ") and len(shown) <= 4000 and shown.endswith("\nBUILD FINISHED")
+    assert shown.startswith("overloop: ")
+    assert len(shown) <= 4000
+    assert shown.endswith("\nBUILD FINISHED")
     assert "\nsrc/parse.c:88: error: expected ';'\n" in shown
     resumes, ending = shown.rpartition("[line ")[2].split("]\n")
     assert "\n".join(lines[int(resumes) - 1 :]) == ending
@@ -65,7 +68,8 @@ def test_no_flood_of_lookalikes_hides_an_error(agent, noise, error):
 
 def test_the_client_cuts_bash_at_30000_whether_or_not_it_has_saved_it_yet(agent):
     shown = [agent.bash("cat log", build_log(70000)).shown for _ in range(2)]
-    assert len(shown[0]) <= 2000 and totals()["chars_saved"] == 2 * 2200 - len("".join(shown))
+    assert len(shown[0]) <= 2000
+    assert totals()["chars_saved"] == 2 * 2200 - len("".join(shown))
 
 
 def test_a_read_is_never_cut_in_mid_line(agent, project):
@@ -138,7 +142,8 @@ def test_unless_the_client_would_cut_it(agent, project):
 def test_settings(agent, monkeypatch, variable, size, action):
     monkeypatch.setenv(*variable.split("="))
     result = agent.bash("make", (LONG * 50)[:size])
-    assert result.action == action and len(result.shown) <= size
+    assert result.action == action
+    assert len(result.shown) <= size
 
 
 def test_each_tool_keeps_its_shape(agent):
@@ -153,7 +158,8 @@ def test_each_tool_keeps_its_shape(agent):
     assert replaced("WebFetch", {"result": text, "code": 200})["code"] == 200
     assert replaced("mcp__a__b", text).startswith("overloop:")
     blocks = replaced("mcp__a__c", [{"type": "text", "text": text}, image])
-    assert blocks[0]["text"].startswith("overloop:") and blocks[1:] == [image]
+    assert blocks[0]["text"].startswith("overloop:")
+    assert blocks[1:] == [image]
 
 
 def test_read_keeps_a_verbatim_head_and_no_notice_inside(agent, project):
@@ -163,8 +169,10 @@ def test_read_keeps_a_verbatim_head_and_no_notice_inside(agent, project):
     other = Agent("other")
     result = other.read(project / "a")
     file = result.specific("updatedToolOutput")[0]["file"]
-    assert text.startswith(file["content"] + "\n") and file["numLines"] == file["content"].count("\n") + 1
-    assert "Do not Write" in result.context and f"offset={file['numLines'] + 1}" in result.context
+    assert text.startswith(file["content"] + "\n")
+    assert file["numLines"] == file["content"].count("\n") + 1
+    assert "Do not Write" in result.context
+    assert f"offset={file['numLines'] + 1}" in result.context
     assert other.read(project / "a", offset=file["numLines"] + 1).shown.endswith("BUILD FINISHED")
 
 
@@ -174,7 +182,9 @@ def test_read_keeps_a_verbatim_head_and_no_notice_inside(agent, project):
 def test_awkward_bytes(agent, project, unit):
     content = unit * 60000 + b"the end"
     shown = persisted(agent, project, content).shown
-    assert len(shown) <= 2000 and shown.endswith("the end") and Path(spills()[0]["path"]).read_bytes() == content
+    assert len(shown) <= 2000
+    assert shown.endswith("the end")
+    assert Path(spills()[0]["path"]).read_bytes() == content
 
 
 def test_lone_surrogates_are_kept_in_the_spill(agent):
@@ -185,9 +195,11 @@ def test_lone_surrogates_are_kept_in_the_spill(agent):
 
 @posix_only
 def test_all_data_is_private(agent, data):
-    agent.bash("make", LONG * 20), agent.fail(times=3)
+    agent.bash("make", LONG * 20)
+    agent.fail(times=3)
     modes = {path: stat.S_IMODE(path.stat().st_mode) for path in [data, *data.rglob("*")]}
-    assert len(modes) > 8 and all(mode == (0o700 if path.is_dir() else 0o600) for path, mode in modes.items())
+    assert len(modes) > 8
+    assert all(mode == (0o700 if path.is_dir() else 0o600) for path, mode in modes.items())
 
 
 def test_spills_expire_by_size_and_age_and_counts_do_not(agent, data):
@@ -196,14 +208,17 @@ def test_spills_expire_by_size_and_age_and_counts_do_not(agent, data):
         agent.bash(f"make {number}", build_log(25000))
     assert [spill["summary"] for spill in spills()] == ["make 4", "make 3"]
     os.utime(spills()[1]["path"], (0, time.time() - 8 * overloop.DAY))
-    assert len(report("spills", "prune", "--dry-run")["deleted"]) == 1 and len(spills()) == 2
+    assert len(report("spills", "prune", "--dry-run")["deleted"]) == 1
+    assert len(spills()) == 2
     assert "Deleted 1 spill," in cli("spills", "prune").out
-    assert len(spills()) == len(list((data / "spill-info").iterdir())) == 1 and totals()["outputs_trimmed"] == 5
+    assert len(spills()) == len(list((data / "spill-info").iterdir())) == 1
+    assert totals()["outputs_trimmed"] == 5
 
 
 def test_a_spill_over_the_whole_allowance_is_kept_while_it_is_the_newest(agent):
     configure(spill_max_mb=0.001)
-    assert agent.bash("make", LONG * 20).action == "replace" and len(spills()) == 1
+    assert agent.bash("make", LONG * 20).action == "replace"
+    assert len(spills()) == 1
 
 
 def test_list_show_delete(agent):
@@ -213,14 +228,18 @@ def test_list_show_delete(agent):
     newest = spills()[0]["id"]
     assert "make c" in cli("spills").out.splitlines()[1]
     assert cli("spills", "show", newest[:8]).out == report("spills", "show", newest)["text"] == LONG * 20 + "c"
-    assert cli("spills", "delete", newest, "../../x").code == 2 and len(spills()) == 3
+    assert cli("spills", "delete", newest, "../../x").code == 2
+    assert len(spills()) == 3
     assert report("spills", "delete", "--json", newest)["deleted"] == [newest]
-    assert "none of the spills" in cli("spills", "show", newest).err and "needs an id" in cli("spills", "show").err
-    assert len(report("spills", "prune", "--all")["deleted"]) == 2 and spills() == []
+    assert "none of the spills" in cli("spills", "show", newest).err
+    assert "needs an id" in cli("spills", "show").err
+    assert len(report("spills", "prune", "--all")["deleted"]) == 2
+    assert spills() == []
 
 
 def test_deleting_several_goes_on_when_one_is_gone(agent):
-    agent.bash("make a", LONG * 20), agent.bash("make b", LONG * 20)
+    agent.bash("make a", LONG * 20)
+    agent.bash("make b", LONG * 20)
     first, second = (spill["id"] for spill in spills())
     cli("spills", "delete", first)
     assert report("spills", "delete", first, second) == {"version": 1, "deleted": [second], "missing": [first]}

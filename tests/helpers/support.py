@@ -186,7 +186,8 @@ class Agent:
         """Type /overloop, and return its answer."""
         self.prompt(f"/overloop {words}")
         reply = self.send("UserPromptExpansion", command_name="overloop", command_args=words)
-        assert reply["decision"] == "block" and reply["hookSpecificOutput"]["suppressOriginalPrompt"]
+        assert reply["decision"] == "block"
+        assert reply["hookSpecificOutput"]["suppressOriginalPrompt"]
         return reply["reason"]
 
     def refused(self, tool, tool_input, text):

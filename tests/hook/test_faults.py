@@ -55,7 +55,8 @@ def test_32_hooks_at_once_count_exactly(patient_hook):
 @pytest.mark.parametrize("limit", [1, 100, 1000, 3000, 20000])
 def test_killed_in_mid_write(agent, limit):
     """Past a limit on file size the kernel kills the hook, at a byte of our choosing."""
-    agent.bash("make", LONG * 20), agent.fail(times=3)
+    agent.bash("make", LONG * 20)
+    agent.fail(times=3)
     die = (
         f"import resource as r, signal as s, overloop; s.signal(s.SIGXFSZ, s.SIG_DFL); "
         f"r.setrlimit(r.RLIMIT_CORE, (0, 0)); r.setrlimit(r.RLIMIT_FSIZE, ({limit},) * 2); overloop.hook()"
@@ -69,10 +70,12 @@ def test_killed_in_mid_write(agent, limit):
         "tool_response": {"stdout": "x" * (25000 if limit > 1000 else 9)},
     }
     done = run(sys.executable, "-B", "-c", die, stdin=json.dumps(event).encode(), cwd=ROOT)
-    assert done.returncode < 0 and done.stdout == b""
+    assert done.returncode < 0
+    assert done.stdout == b""
     assert [Path(spill["path"]).read_text() for spill in report("spills")["spills"]] == [LONG * 20]
     agent.finish(({**event, "tool_response": "x"}, agent.start("Glob", {}, "")[1]))
-    assert agent.fail(times=3) == ["", "", "deny"] and totals()["loops_blocked"] == 2
+    assert agent.fail(times=3) == ["", "", "deny"]
+    assert totals()["loops_blocked"] == 2
 
 
 @posix_only
@@ -83,7 +86,8 @@ def test_a_lock_that_is_never_released(agent, data, monkeypatch, name):
     agent.fail(times=2)
     with overloop.lock(str(next(data.glob("state/*.lock")) if name == "session" else data / "ledger.lock")):
         assert agent.fail(times=3) == ["", "", "deny"]
-    assert (data / "errors.log").read_text().count("gave up waiting") == 1 and totals()["loops_blocked"] == 1
+    assert (data / "errors.log").read_text().count("gave up waiting") == 1
+    assert totals()["loops_blocked"] == 1
 
 
 def test_an_upgrade_while_hooks_run(patient_hook):
@@ -134,7 +138,7 @@ assert "deny" not in agent.fail(times=2)
 subprocess.run("mount -o remount,rw $D; rm -f $D/ballast", shell=True)
 assert agent.fail("make again", times=3)[2] == "deny" and agent.bash("make", support.LONG * 20).action
 """
-    env = {**os.environ, "D": disk, "OVERLOOP_HOME": disk, "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}
+    env = {**os.environ, "D": disk, "OVERLOOP_HOME": disk, "PYTHONPATH": f"{ROOT}:{ROOT / 'tests/helpers'}"}
     done = run(
         "unshare",
         "-rm",
@@ -163,11 +167,14 @@ def test_corrupt_ledger_lines_cost_only_themselves(agent, data):
     with open(data / "ledger.jsonl", "ab") as ledger:
         ledger.write(b'\xff\0\n[1]\n{"time": "x"}\n{"time": 5, "halts": "many", "project": 1}\n{"time": 17, "loops_bl')
     agent.fail()
-    assert totals()["loops_blocked"] == 2 and totals()["halts"] == 0 and "4 damaged lines" in cli("stats").out
+    assert totals()["loops_blocked"] == 2
+    assert totals()["halts"] == 0
+    assert "4 damaged lines" in cli("stats").out
 
 
 def test_damaged_spill_records_and_incidents_are_still_listed(agent, data):
-    agent.bash("make", LONG * 20), agent.fail(times=3)
+    agent.bash("make", LONG * 20)
+    agent.fail(times=3)
     for path in [*data.glob("spill-info/*"), *data.glob("incidents/*")]:
         path.write_text('{"summary": [')
     assert report("spills")["spills"][0]["chars"] == len(LONG * 20)
@@ -192,7 +199,8 @@ def test_a_missing_saved_output_is_not_trimmed(agent):
 def test_past_the_limits_a_call_goes_through_and_may_have_been_the_fix(agent, data, content, cause):
     agent.fail(times=2)
     event = '{"session_id": "session", "hook_event_name": "PreToolUse", "tool_input": {"content": %s}}' % content()  # noqa: UP031
-    assert hook_here(event.encode()) == (0, b"") and cause in (data / "errors.log").read_text()
+    assert hook_here(event.encode()) == (0, b"")
+    assert cause in (data / "errors.log").read_text()
     assert agent.fail() == [""]
 
 
@@ -205,7 +213,8 @@ def test_the_command_cannot_exit_2(data):
 
 def test_a_bug_is_logged_as_one(agent, data, monkeypatch):
     monkeypatch.setattr(overloop.Engine, "judge", lambda *_: 1 / 0)
-    assert agent.fail() == [""] and "bug: ZeroDivisionError" in (data / "errors.log").read_text()
+    assert agent.fail() == [""]
+    assert "bug: ZeroDivisionError" in (data / "errors.log").read_text()
     (data / "errors.log").unlink()
 
 
@@ -213,7 +222,8 @@ def test_a_bug_is_logged_as_one(agent, data, monkeypatch):
 def test_the_error_log_is_bounded(data):
     for number in range(1000):
         overloop.log_error(f"{number} " + "x" * 400)
-    assert (data / "errors.log").stat().st_size <= overloop.LOG_BYTES and " 999 x" in (data / "errors.log").read_text()
+    assert (data / "errors.log").stat().st_size <= overloop.LOG_BYTES
+    assert " 999 x" in (data / "errors.log").read_text()
 
 
 def test_stdin_is_utf8_whatever_the_locale(monkeypatch):
@@ -227,7 +237,8 @@ def test_stdin_is_utf8_whatever_the_locale(monkeypatch):
 @pytest.mark.parametrize("name", ["../../x", "/etc/x", "a\0b", "\ud800", "CON", "x" * 9999])
 def test_ids_never_become_file_names(tmp_path, data, name):
     agent = Agent(name, name)
-    assert agent.fail(times=3)[2] == "deny" and agent.bash("make", LONG * 20).action == "replace"
+    assert agent.fail(times=3)[2] == "deny"
+    assert agent.bash("make", LONG * 20).action == "replace"
     assert all(data in path.parents for path in tmp_path.rglob("*") if path.is_file())
 
 
@@ -241,7 +252,8 @@ def test_control_characters_never_reach_a_terminal(monkeypatch):
     for command in (["stats"], ["spills"], ["incidents"], ["incidents", "show", incident], ["why"]):
         said.append(cli(*command).out)
     said.append(cli("spills", "show", nasty).err)
-    assert all(text.replace("\n", "").isprintable() for text in said) and "\\x1b" in said[5]
+    assert all(text.replace("\n", "").isprintable() for text in said)
+    assert "\\x1b" in said[5]
 
 
 @posix_only
@@ -262,7 +274,9 @@ def test_a_terminal_gets_a_harmless_spill_and_a_table_that_fits(agent):
         return first.decode("utf-8", "replace").splitlines()
 
     header, row = shown("spills")[:2]
-    assert header.startswith("\x1b[1m") and len(row) <= 80 and row.endswith("…")
+    assert header.startswith("\x1b[1m")
+    assert len(row) <= 80
+    assert row.endswith("…")
     assert shown("spills", "show", row[:16])[0] == "\\x1b]0;title\\x07result line 0"
 
 
@@ -297,15 +311,15 @@ def test_a_year_of_use_leaves_a_bounded_folder(data, monkeypatch):
     now = time.time()
     for week in range(52):
         agent, known = Agent(f"week{week}"), set(data.rglob("*"))
-        agent.bash("make", build_log(12000)), agent.bash("make deploy", FAILURE), agent.fail(times=2)
+        agent.bash("make", build_log(12000))
+        agent.bash("make deploy", FAILURE)
+        agent.fail(times=2)
         for path in set(data.rglob("*")) - known:
             os.utime(path, (0, now - (51.5 - week) * 7 * overloop.DAY))
     Agent("today").prompt()
     left = {folder.name: len(list(folder.iterdir())) for folder in data.iterdir() if folder.is_dir()}
-    assert (
-        left == {"spill": 1, "spill-info": 1, "state": 4, "findings": 1, "incidents": 13}
-        and totals()["loops_blocked"] == 52
-    )
+    assert left == {"spill": 1, "spill-info": 1, "state": 4, "findings": 1, "incidents": 13}
+    assert totals()["loops_blocked"] == 52
 
 
 def test_an_ordinary_call_imports_nothing_heavy(project):
@@ -320,12 +334,15 @@ def test_an_ordinary_call_imports_nothing_heavy(project):
     for name, fields in events.items():
         log = run(*spy, stdin=json.dumps({**call, "hook_event_name": name, **fields}).encode()).stderr.decode()
         imported = {line.split("|")[-1].strip() for line in log.splitlines()}
-        assert "overloop" in imported and not imported & {"re", "json", "typing", "hashlib", "overloop_extras"}
+        assert "overloop" in imported
+        assert not imported & {"re", "json", "typing", "hashlib", "overloop_extras"}
 
 
 def test_without_the_c_modules():
     script = "import sys; sys.modules['_json'] = None; import support; print(support.Agent().fail(times=3))"
-    done = run(sys.executable, "-c", script, env={**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"})
+    done = run(
+        sys.executable, "-c", script, env={**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/helpers'}"}
+    )
     assert done.stdout.strip() == b"['', '', 'deny']", done.stderr
 
 
@@ -338,9 +355,11 @@ def test_a_hook_that_lost_its_lock_writes_nothing_back(agent, monkeypatch):
 
     def stall(engine, events):
         monkeypatch.setattr(overloop.Engine, "judge", judge)
-        agent.edit(), agent.fail("make other", times=2)
+        agent.edit()
+        agent.fail("make other", times=2)
         return judge(engine, events)
 
     monkeypatch.setattr(overloop.Engine, "judge", stall)
     assert agent.send("PreToolUse", tool_name="Glob", tool_input={}, tool_use_id="slow") == {}
-    assert agent.fail("make other") == ["deny"] and agent.fail() == [""]
+    assert agent.fail("make other") == ["deny"]
+    assert agent.fail() == [""]

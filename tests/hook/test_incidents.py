@@ -23,17 +23,22 @@ def test_one_file_for_each_episode(agent, project):
     assert (first["rule"], first["action"], first["project"]) == ("repeat", "deny", str(project))
     agent.fail(times=3)
     assert [(incident["id"], incident["action"]) for incident in incidents()] == [(first["id"], "halt")]
-    agent.edit(), [agent.bash("npm test", "Exit code 1\nanother error").action for _ in range(3)]
+    agent.edit()
+    [agent.bash("npm test", "Exit code 1\nanother error").action for _ in range(3)]
     assert len(incidents()) == 2
 
 
 def test_show_gives_the_reason_and_the_looping_calls(agent):
-    agent.bash("ls", "Makefile"), Agent(agent="helper").edit(), agent.fail("cd /a && make deploy", times=3)
+    agent.bash("ls", "Makefile")
+    Agent(agent="helper").edit()
+    agent.fail("cd /a && make deploy", times=3)
     assert report("incidents", "show", incidents()[0]["id"])["evidence"] == {"last_calls": 3}
     lines = cli("incidents", "show", incidents()[0]["id"][:6]).out.splitlines()
-    assert lines[0] == "`make deploy` has failed the same way 2 times." and "overloop blocked a call." in lines[1]
+    assert lines[0] == "`make deploy` has failed the same way 2 times."
+    assert "overloop blocked a call." in lines[1]
     assert [line.split()[1] for line in lines[4:8]] == ["failed", "make:", "failed", "BLOCKED"]
-    assert "2 earlier steps" in lines[8] and "--expect none" in lines[-1]
+    assert "2 earlier steps" in lines[8]
+    assert "--expect none" in lines[-1]
 
 
 def test_export(agent, project):
@@ -42,7 +47,8 @@ def test_export(agent, project):
     assert cli("incidents", "export", name, "-o", "case.json").code == cli("eval", "case.json").code == 0
     assert "--force" in cli("incidents", "export", name, "--expect", "none", "-o", "case.json").err
     (project / "wrong.json").write_text(cli("incidents", "export", name, "--expect", "none").out)
-    assert cli("eval", "wrong.json").code == 1 and "session" not in json.loads((project / "wrong.json").read_text())
+    assert cli("eval", "wrong.json").code == 1
+    assert "session" not in json.loads((project / "wrong.json").read_text())
     configure(loop_threshold=4)
     assert (cli("eval", "wrong.json").code, cli("eval", "case.json").code) == (0, 1)
 
@@ -134,7 +140,9 @@ def test_obvious_secrets_are_masked_everywhere(agent, text):
     for _ in range(3):
         agent.bash(f"deploy {secret}", f"Exit code 1\nerror: refused {secret}")
     saved = Path(incidents()[0]["path"]).read_text("utf-8")
-    assert KEY[:8] not in saved and "[secret-" in saved and cli("eval", incidents()[0]["path"]).code == 0
+    assert KEY[:8] not in saved
+    assert "[secret-" in saved
+    assert cli("eval", incidents()[0]["path"]).code == 0
 
 
 def test_different_secrets_stay_different():
@@ -150,10 +158,13 @@ while not os.path.exists(sys.argv[1] + ".go"): time.sleep(0.05)
 with open(sys.argv[1], "ab") as notes: notes.write(sys.stdin.buffer.read() + sys.argv[2].encode())
 """
     configure(notify_command=[sys.executable, "-c", script, str(notes := project / "notes"), "$HOME; *"])
-    assert Agent(command=install()).fail(times=6)[-1] == "halt" and not notes.exists()
+    assert Agent(command=install()).fail(times=6)[-1] == "halt"
+    assert not notes.exists()
     (project / "notes.go").touch()
     document, argument = wait_for(lambda: notes.exists() and notes.read_text("utf-8")).split("\n")
-    assert json.loads(document)["id"] == incidents()[0]["id"] and argument == "$HOME; *" and "notes" not in document
+    assert json.loads(document)["id"] == incidents()[0]["id"]
+    assert argument == "$HOME; *"
+    assert "notes" not in document
 
 
 @pytest.mark.logs_errors
@@ -166,7 +177,9 @@ def test_doctor_reports_a_broken_command(data, command, cause):
     assert Agent(command=install()).fail(times=3)[2] == "deny"
     wait_for(lambda: overloop.read_file(str(data / "errors.log")))
     result = cli("doctor")
-    assert result.code == 1 and cause in result.out and ("cannot be run" in result.out) == (len(command) == 1)
+    assert result.code == 1
+    assert cause in result.out
+    assert ("cannot be run" in result.out) == (len(command) == 1)
 
 
 def test_a_command_that_hangs_is_stopped(monkeypatch):
@@ -206,7 +219,9 @@ def test_secrets_are_masked_before_any_text_is_cut(data, form):
         agent.bash(command, text)
         assert [agent.bash(command, f"Exit code 1\n{text}").action for _ in range(3)][2] == "deny"
     kept = b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file() and path.parent.name != "spill")
-    assert len(report("spills")["spills"]) == 12 and KEY[:5].encode() not in kept and b"xW3vxW3v" not in kept
+    assert len(report("spills")["spills"]) == 12
+    assert KEY[:5].encode() not in kept
+    assert b"xW3vxW3v" not in kept
 
 
 @pytest.mark.parametrize(
@@ -229,7 +244,8 @@ def test_a_clock_that_jumps_back_and_a_file_that_is_touched(agent, clock):
         clock[0] -= 5
     (incident,) = incidents()
     os.utime(incident["path"], (1e9, clock[0] + 9999))
-    assert incidents()[0]["time"] == int(clock[0] + 5) and cli("incidents", "show", incident["id"]).code == 0
+    assert incidents()[0]["time"] == int(clock[0] + 5)
+    assert cli("incidents", "show", incident["id"]).code == 0
     assert [step["time"] for step in json.loads(Path(incident["path"]).read_bytes())["steps"]] == [0, 0, 0]
 
 
@@ -249,4 +265,5 @@ def test_an_exported_case_expects_the_block_and_the_halt(agent, mode, missing):
     cli("incidents", "export", incidents()[0]["id"], "-o", "case.json")
     configure(mode=mode)
     result = cli("eval", "case.json")
-    assert result.code == (1 if missing else 0) and missing in result.out
+    assert result.code == (1 if missing else 0)
+    assert missing in result.out

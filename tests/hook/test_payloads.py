@@ -26,6 +26,7 @@ def test_an_event_is_answered(path, home, data):
     done = run(sys.executable, "-I", "-S", "-c", start, ROOT, stdin=raw.encode())
     assert (done.returncode, done.stderr) == (0, b"")
     reply = json.loads(done.stdout or "{}")
-    assert "continue" not in reply and "decision" not in reply
+    assert "continue" not in reply
+    assert "decision" not in reply
     assert "permissionDecision" not in reply.get("hookSpecificOutput", {})
     assert not (data / "errors.log").exists()

@@ -16,25 +16,33 @@ def third(agent, tool="Bash", **tool_input):
 @pytest.mark.parametrize("command", ["make", "make " + "long " * 99 + "end"])
 def test_a_blocks_reason_fits_the_screen_and_the_advice_goes_to_the_model(agent, command):
     blocked = third(agent, command=command)
-    assert len(blocked.shown) <= 200 and blocked.reason.endswith("See /overloop why or /overloop pause.")
-    assert "tell the user" in blocked.context and "tell the user" not in blocked.reason and not blocked.person
+    assert len(blocked.shown) <= 200
+    assert blocked.reason.endswith("See /overloop why or /overloop pause.")
+    assert "tell the user" in blocked.context
+    assert "tell the user" not in blocked.reason
+    assert not blocked.person
 
 
 def test_so_does_that_of_a_tool_with_a_long_name(agent):
     results = [agent.call("mcp__plugin_browser_tools__take_shot", {"a": LONG}, "No", failed=True) for _ in range(6)]
-    assert results[5].action == "deny" and len(results[5].shown) <= 200
+    assert results[5].action == "deny"
+    assert len(results[5].shown) <= 200
 
 
 def test_a_halt_is_said_once_and_says_how_to_go_on(agent):
     halted = [agent.bash("make deploy", FAILURE) for _ in range(6)][5]
-    assert "Send a prompt to go on" in halted.stop_reason and "`make deploy`" in halted.stop_reason
-    assert not halted.person and "make deploy" not in halted.reason and "tell the user" not in halted.stop_reason
+    assert "Send a prompt to go on" in halted.stop_reason
+    assert "`make deploy`" in halted.stop_reason
+    assert not halted.person
+    assert "make deploy" not in halted.reason
+    assert "tell the user" not in halted.stop_reason
 
 
 def test_a_halt_is_repeated_for_a_version_that_drops_it_but_only_for_its_own_message(agent):
     agent.fail(times=5)
     started = agent.start_bash("make deploy", FAILURE)
-    assert agent.finish(started)[0].replies[-1]["continue"] is False and totals()["halts"] == 1
+    assert agent.finish(started)[0].replies[-1]["continue"] is False
+    assert totals()["halts"] == 1
     assert agent.bash("ls", "a").action == ""
 
 
@@ -50,9 +58,13 @@ def test_ask_addresses_the_person(agent):
 
 def test_the_turns_line(agent, project):
     (project / "a").write_text(BIG)
-    agent.prompt(), agent.bash("ls", "a")
+    agent.prompt()
+    agent.bash("ls", "a")
     assert agent.stop() == ""
-    agent.prompt(), agent.fail(times=4), agent.read(project / "a"), agent.read(project / "a")
+    agent.prompt()
+    agent.fail(times=4)
+    agent.read(project / "a")
+    agent.read(project / "a")
     Agent(agent="helper").bash("make", LONG * 20)
     line = "overloop: blocked 2 looping calls, skipped 1 repeated read, trimmed 1 long output. /overloop why explains."
     assert Agent(agent="helper").send("SubagentStop", agent_type="general") == {}
@@ -61,10 +73,14 @@ def test_the_turns_line(agent, project):
 
 def test_a_budgets_warning_is_in_it_and_summary_turns_it_off(agent):
     configure(budget_calls=5)
-    agent.fail("make a"), agent.fail("make b"), agent.bash("ls"), agent.bash("pwd")
+    agent.fail("make a")
+    agent.fail("make b")
+    agent.bash("ls")
+    agent.bash("pwd")
     assert "gave 1 other warning" in agent.stop()
     configure(summary=False)
-    agent.prompt(), agent.fail(times=3)
+    agent.prompt()
+    agent.fail(times=3)
     assert agent.stop() == ""
 
 
@@ -72,7 +88,8 @@ def test_a_subagents_line_waits_for_the_main_agent_where_the_screen_would_hide_i
     monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "cli")
     helpers = [Agent(agent=f"sub{n}") for n in range(10)]
     assert not any(helper.call("Agent", {"prompt": "Do it."}, "Done").person for helper in helpers)
-    assert "handed to 10 subagents" in agent.stop() and agent.stop() == ""
+    assert "handed to 10 subagents" in agent.stop()
+    assert agent.stop() == ""
 
 
 @pytest.fixture
@@ -95,11 +112,14 @@ def test_the_context_line_comes_at_each_doubling(end_turn_at):
     sizes = [199999, 250000, 399999, 400000, 30000, 200000]
     lines = list(map(end_turn_at, sizes))
     assert list(map(bool, lines)) == [False, True, False, True, False, True]
-    assert "250,000 tokens, so each step costs $0.05" in lines[1] and "/compact" in lines[1] and "/clear" in lines[1]
+    assert "250,000 tokens, so each step costs $0.05" in lines[1]
+    assert "/compact" in lines[1]
+    assert "/clear" in lines[1]
 
 
 def test_the_context_line_prices_no_unknown_model_and_can_be_turned_off(end_turn_at):
-    assert "$" not in (line := end_turn_at(200000, "other")) and line
+    assert "$" not in (line := end_turn_at(200000, "other"))
+    assert line
     configure(prices={"other": {"input": 10, "output": 1}})
     assert "$0.40" in end_turn_at(400000, "other")
     configure(context_notice_tokens=0)
@@ -108,17 +128,24 @@ def test_the_context_line_prices_no_unknown_model_and_can_be_turned_off(end_turn
 
 def test_slash_overloop_shows_this_session_and_starts_no_run(agent):
     configure(budget_calls=100)
-    agent.prompt(), agent.fail(times=6), Agent("other").fail(times=3)
+    agent.prompt()
+    agent.fail(times=6)
+    Agent("other").fail(times=3)
     answer = agent.slash()
-    assert "in deny mode" in answer and "Loops: 1 (4 blocks" in answer and "Calls in this run: 6 of 100" in answer
-    assert totals("--session", "session")["runs"] == 1 and max(map(len, answer.splitlines())) <= 70
-    assert "'wyh' is not known" in agent.slash("wyh") and "not a length of time" in agent.slash("pause soon")
+    assert "in deny mode" in answer
+    assert "Loops: 1 (4 blocks" in answer
+    assert "Calls in this run: 6 of 100" in answer
+    assert totals("--session", "session")["runs"] == 1
+    assert max(map(len, answer.splitlines())) <= 70
+    assert "'wyh' is not known" in agent.slash("wyh")
+    assert "not a length of time" in agent.slash("pause soon")
     assert agent.send("UserPromptExpansion", command_name="other", command_args="") == {}
 
 
 def blocked_read(agent, project):
     (project / "a").write_text(BIG)
-    agent.read(project / "a"), agent.read(project / "a")
+    agent.read(project / "a")
+    agent.read(project / "a")
 
 
 FINDINGS = {
@@ -132,20 +159,27 @@ FINDINGS = {
 
 @pytest.mark.parametrize("rule", FINDINGS)
 def test_why_explains_any_guard_and_its_export_replays(agent, project, rule):
-    assert "has not blocked" in agent.slash("why") and report("why")["finding"] is None
+    assert "has not blocked" in agent.slash("why")
+    assert report("why")["finding"] is None
     FINDINGS[rule](agent, project)
     answer = agent.slash("why")
-    assert f"`{rule}`" in answer and f"`{rule}`" in cli("why").out and report("why")["finding"]["rule"] == rule
+    assert f"`{rule}`" in answer
+    assert f"`{rule}`" in cli("why").out
+    assert report("why")["finding"]["rule"] == rule
     assert "has not blocked" in Agent("other").slash("why")
     arguments = answer.replace("\\\n", "").partition(" incidents ")[2].split()
-    assert cli("incidents", *arguments).code == 0 and cli("eval", "wrong.json").code == 1
+    assert cli("incidents", *arguments).code == 0
+    assert cli("eval", "wrong.json").code == 1
     assert cli("incidents", *arguments[:2], "-o", "right.json").code == cli("eval", "right.json").code == 0
     assert len(report("incidents")["incidents"]) == (1 if rule == "repeat" else 0)
 
 
 def test_a_pause_in_the_session_covers_it_alone_and_expires(agent, clock):
-    assert "paused in this session" in agent.slash("pause 2h") and "is paused until" in agent.slash()
-    assert agent.fail(times=8) == [""] * 8 and agent.bash("make", LONG * 20).action == "" and agent.stop() == ""
+    assert "paused in this session" in agent.slash("pause 2h")
+    assert "is paused until" in agent.slash()
+    assert agent.fail(times=8) == [""] * 8
+    assert agent.bash("make", LONG * 20).action == ""
+    assert agent.stop() == ""
     assert Agent("other").fail(times=3)[2] == "deny"
     assert "paused until" in cli("stats", "--line", "--session", "session").out
     assert "paused" not in cli("stats", "--line", "--session", "other").out
@@ -156,18 +190,25 @@ def test_a_pause_in_the_session_covers_it_alone_and_expires(agent, clock):
 
 @pytest.mark.parametrize("resume", [lambda agent: cli("resume"), lambda agent: agent.slash("resume")])
 def test_a_pause_in_the_shell_covers_all_and_the_history_goes_on(agent, resume):
-    install(), agent.fail(times=2)
-    assert "every session" in cli("pause").out and agent.fail() == [""] and "paused until" in cli("doctor").out
+    install()
+    agent.fail(times=2)
+    assert "every session" in cli("pause").out
+    assert agent.fail() == [""]
+    assert "paused until" in cli("doctor").out
     health = report("stats")["health"]
-    assert not health["ok"] and "paused" in health["problems"][0] and health["paused_until"]
+    assert not health["ok"]
+    assert "paused" in health["problems"][0]
+    assert health["paused_until"]
     resume(agent)
-    assert agent.fail() == ["deny"] and report("stats")["health"]["ok"]
+    assert agent.fail() == ["deny"]
+    assert report("stats")["health"]["ok"]
     assert "was not paused" in cli("resume").out
 
 
 @pytest.mark.parametrize("span", ["soon", "0m", "31d", "5", ""])
 def test_a_bad_pause_is_refused(span, data):
-    assert cli("pause", "--for", span).code == 2 and not (data / "pause.json").exists()
+    assert cli("pause", "--for", span).code == 2
+    assert not (data / "pause.json").exists()
 
 
 def test_a_job_ignores_a_pause(agent, monkeypatch, project):
@@ -179,25 +220,33 @@ def test_a_job_ignores_a_pause(agent, monkeypatch, project):
 
 def test_mode_off(agent):
     configure(mode="off", budget_calls=2)
-    assert agent.fail(times=9) == [""] * 9 and agent.bash("make", LONG * 20).action == ""
-    assert "is off" in agent.slash() and cli("stats", "--line").out.startswith("overloop: off, ")
+    assert agent.fail(times=9) == [""] * 9
+    assert agent.bash("make", LONG * 20).action == ""
+    assert "is off" in agent.slash()
+    assert cli("stats", "--line").out.startswith("overloop: off, ")
 
 
 @pytest.mark.parametrize("command", ["make flaky", "cd app && make flaky -j2"])
 def test_excluded_commands(agent, command):
     configure(loop_exclude_commands=["make flaky*"])
-    assert agent.fail(command, times=12) == [""] * 12 and agent.fail(times=3)[2] == "deny"
+    assert agent.fail(command, times=12) == [""] * 12
+    assert agent.fail(times=3)[2] == "deny"
 
 
 def test_a_loop_counts_once_and_is_never_a_loss(agent):
-    agent.fail(times=6), agent.prompt(), agent.fail("make again", times=3)
-    assert (totals()["loops"], totals()["loops_blocked"]) == (2, 5) and totals()["chars_saved"] < 0
-    assert cli("stats", "--line").out.startswith("overloop: 2 loops,") and "~-" not in cli("stats", "--line").out
+    agent.fail(times=6)
+    agent.prompt()
+    agent.fail("make again", times=3)
+    assert (totals()["loops"], totals()["loops_blocked"]) == (2, 5)
+    assert totals()["chars_saved"] < 0
+    assert cli("stats", "--line").out.startswith("overloop: 2 loops,")
+    assert "~-" not in cli("stats", "--line").out
     assert f"notices cost about {totals()['notice_chars'] // 4} tokens" in cli("stats").out
 
 
 def test_the_status_line_is_for_the_session_that_runs_it(agent, monkeypatch):
-    agent.fail(times=3), Agent("other").fail(times=3)
+    agent.fail(times=3)
+    Agent("other").fail(times=3)
     line = [sys.executable, ROOT / "overloop.py", "stats", "--line"]
     assert b"2 loops" in run(*line).stdout
     monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "other")
@@ -208,7 +257,9 @@ def test_the_status_line_is_for_the_session_that_runs_it(agent, monkeypatch):
 
 def test_everything_fits_80_columns(agent, monkeypatch):
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", "/a/very" + "/long" * 30)
-    agent.fail("make " + "long " * 40, times=6), agent.bash("make " + "wide " * 40, LONG * 20), install()
+    agent.fail("make " + "long " * 40, times=6)
+    agent.bash("make " + "wide " * 40, LONG * 20)
+    install()
     monkeypatch.setenv("COLUMNS", "80")
     for command in (["stats"], ["spills"], ["incidents"], ["why"], ["alert"], ["pause"], ["uninstall"], ["install"]):
         assert max(map(len, cli(*command).out.splitlines())) <= 80, command
@@ -221,7 +272,8 @@ def test_ask_never_asks_about_a_read(agent, project):
 
 
 def test_a_report_of_a_wrong_read_block_passes_once_that_guard_is_off_whatever_came_before(agent, project):
-    agent.fail(times=3), blocked_read(agent, project)
+    agent.fail(times=3)
+    blocked_read(agent, project)
     cli("incidents", "export", report("why")["finding"]["id"], "--expect", "none", "-o", "wrong.json")
     assert "(read)" in cli("eval", "wrong.json").out
     configure(dedup_enabled=False)

@@ -83,7 +83,8 @@ def test_the_users_codex_hooks_keep_their_place_and_come_back_as_they_were(home,
     path.write_bytes(original)
     install("codex")
     groups = json.loads(overloop.read_text(str(path)))["hooks"]["PreToolUse"]
-    assert groups[0] == THEIRS["hooks"]["PreToolUse"][0] and len(groups) == 2
+    assert groups[0] == THEIRS["hooks"]["PreToolUse"][0]
+    assert len(groups) == 2
     assert "trust" in cli("uninstall", "--agent", "codex").out
     assert json.loads(overloop.read_text(str(path))) == THEIRS
 
@@ -94,7 +95,9 @@ def test_a_broken_file_is_left_alone(name, home):
     path.parent.mkdir(parents=True)
     path.write_text('{"hooks": ')
     result = cli("install", "--agent", name)
-    assert result.code and str(path) in result.err and path.read_text() == '{"hooks": '
+    assert result.code
+    assert str(path) in result.err
+    assert path.read_text() == '{"hooks": '
 
 
 @posix_only

@@ -40,18 +40,22 @@ def test_merges_backs_up_and_undoes(settings_file, data):
     settings_file.write_bytes(original := json.dumps(USERS).encode())
     said = cli("install").out
     merged = json.loads(settings_file.read_bytes())
-    assert merged["hooks"]["PreToolUse"][0] == OTHER and merged["env"] == {"BASH_MAX_OUTPUT_LENGTH": "150000"}
+    assert merged["hooks"]["PreToolUse"][0] == OTHER
+    assert merged["env"] == {"BASH_MAX_OUTPUT_LENGTH": "150000"}
     assert merged["permissions"] == {"deny": ["Read(.env)"], "allow": ["Bash(ls)", "Read(~/.overloop/spill/**)"]}
-    assert (
-        "+ hook PostToolBatch" in said and "+ permission Read(" in said and "  ~/.overloop/bin/overloop doctor" in said
-    )
+    assert "+ hook PostToolBatch" in said
+    assert "+ permission Read(" in said
+    assert "  ~/.overloop/bin/overloop doctor" in said
     assert [path.read_bytes() for path in (data / "backup").iterdir()] == [original]
-    assert "- hook PostToolBatch" in cli("uninstall").out and settings_file.read_bytes() == original
+    assert "- hook PostToolBatch" in cli("uninstall").out
+    assert settings_file.read_bytes() == original
 
 
 def test_a_file_that_install_made_goes_again(settings_file):
-    install(), install()
-    assert cli("uninstall").code == 0 and not settings_file.exists()
+    install()
+    install()
+    assert cli("uninstall").code == 0
+    assert not settings_file.exists()
     assert "is not in" in cli("uninstall").out
 
 
@@ -60,10 +64,12 @@ def test_again_changes_nothing_and_an_old_entry_is_upgraded_in_place(settings_fi
     settings = json.loads(settings_file.read_bytes())
     settings["hooks"]["PreToolUse"].append(OTHER)
     settings_file.write_text(current := json.dumps(settings))
-    assert "Nothing to change" in cli("install").out and settings_file.read_text() == current
+    assert "Nothing to change" in cli("install").out
+    assert settings_file.read_text() == current
     settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"] = "/gone/python3"
     settings_file.write_text(json.dumps(settings))
-    assert "~ hook PreToolUse" in cli("install").out and json.loads(settings_file.read_bytes()) == json.loads(current)
+    assert "~ hook PreToolUse" in cli("install").out
+    assert json.loads(settings_file.read_bytes()) == json.loads(current)
 
 
 def test_what_was_or_became_the_users_stays(settings_file, data):
@@ -84,15 +90,19 @@ def test_what_was_or_became_the_users_stays(settings_file, data):
 
 
 def test_dry_run(home):
-    assert "+ hook PreToolUse" in cli("install", "--dry-run").out and list(home.iterdir()) == []
+    assert "+ hook PreToolUse" in cli("install", "--dry-run").out
+    assert list(home.iterdir()) == []
 
 
 def test_project(project, home, monkeypatch):
     (project / "src").mkdir()
     monkeypatch.chdir(project / "src")
-    assert cli("install", "--project").code == 0 and not (home / ".claude").exists() and not faults()
+    assert cli("install", "--project").code == 0
+    assert not (home / ".claude").exists()
+    assert not faults()
     assert "PreToolUse" in (project / ".claude" / "settings.local.json").read_text()
-    assert cli("uninstall", "--project").code == 0 and not (project / ".claude").exists()
+    assert cli("uninstall", "--project").code == 0
+    assert not (project / ".claude").exists()
     assert "is not a folder" in cli("install", "--project", "nowhere").err
 
 
@@ -101,7 +111,8 @@ def test_other_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("OVERLOOP_HOME", str(tmp_path / "data [1]"))
     command = install()
     (rule,) = json.loads((tmp_path / "claude" / "settings.json").read_bytes())["permissions"]["allow"]
-    assert rule.startswith("Read(//") and rule.endswith(r"/data \[1\]/spill/**)")
+    assert rule.startswith("Read(//")
+    assert rule.endswith(r"/data \[1\]/spill/**)")
     monkeypatch.delenv("OVERLOOP_HOME")
     assert Agent(command=command).fail(times=3)[2] == "deny"
     assert b"1 loop," in run(next((tmp_path / "data [1]" / "bin").iterdir()), "stats", "--line").stdout
@@ -113,7 +124,8 @@ def test_through_a_link_with_its_mode(settings_file, home):
     real.chmod(0o640)
     settings_file.symlink_to(real)
     install()
-    assert settings_file.is_symlink() and "PreToolUse" in real.read_text()
+    assert settings_file.is_symlink()
+    assert "PreToolUse" in real.read_text()
     assert stat.S_IMODE(real.stat().st_mode) == 0o640
 
 
@@ -122,8 +134,10 @@ def test_settings_as_people_save_them(settings_file, form):
     settings_file.write_bytes(original := saved_as(json.dumps(USERS, indent=1, ensure_ascii=False))[form])
     install()
     written = settings_file.read_bytes().decode()
-    assert list(json.loads(written)) == [*USERS, "env"] and "sombre é 日本" in written
-    assert ("\r\n" in written) == (form == "crlf") and ('\n\t"theme"' if form == "tabs" else '\n "theme"') in written
+    assert list(json.loads(written)) == [*USERS, "env"]
+    assert "sombre é 日本" in written
+    assert ("\r\n" in written) == (form == "crlf")
+    assert ('\n\t"theme"' if form == "tabs" else '\n "theme"') in written
     cli("uninstall")
     assert settings_file.read_bytes() == original
 
@@ -132,7 +146,9 @@ def test_settings_as_people_save_them(settings_file, form):
 def test_empty_settings(settings_file, content):
     settings_file.write_bytes(content)
     install()
-    assert not faults() and cli("uninstall").code == 0 and settings_file.read_bytes() == content
+    assert not faults()
+    assert cli("uninstall").code == 0
+    assert settings_file.read_bytes() == content
 
 
 @pytest.mark.parametrize(
@@ -151,15 +167,20 @@ def test_settings_that_cannot_be_kept_whole_are_refused_untouched(settings_file,
     settings_file.write_bytes(text.encode())
     for command in ("install", "uninstall"):
         result = cli(command)
-        assert result.code == 2 and cause in result.err and str(settings_file) in result.err
-    assert settings_file.read_bytes() == text.encode() and not data.exists() and cause in faults()["settings"]["detail"]
+        assert result.code == 2
+        assert cause in result.err
+        assert str(settings_file) in result.err
+    assert settings_file.read_bytes() == text.encode()
+    assert not data.exists()
+    assert cause in faults()["settings"]["detail"]
 
 
 @pytest.mark.parametrize(("said", "code"), [("2.1.138 Claude Code", 2), ("2.0.777", 2), ("2.1.139", 0), ("10.0.0", 0)])
 def test_client_version(fake_client, settings_file, said, code):
     fake_client(said)
     result = cli("install")
-    assert result.code == code and settings_file.exists() == (code == 0)
+    assert result.code == code
+    assert settings_file.exists() == (code == 0)
     assert ("2.1.139 or newer" in result.err) == ("client" in faults()) == (code == 2)
 
 
@@ -172,7 +193,9 @@ def test_no_client_or_a_mute_one(fake_client):
 def test_a_hook_that_fails_its_test_is_not_registered(settings_file, monkeypatch):
     monkeypatch.setattr(overloop, "BOOT", "pass")
     result = cli("install")
-    assert result.code == 2 and "did not block a test loop" in result.err and not settings_file.exists()
+    assert result.code == 2
+    assert "did not block a test loop" in result.err
+    assert not settings_file.exists()
 
 
 @pytest.mark.parametrize(("matcher", "warns"), [("Bash", True), ("", True), ("*", True), ("Edit|Write", False)])
@@ -185,7 +208,9 @@ def test_overlapping_hooks(settings_file, matcher, warns):
 def test_a_malformed_entry_of_the_users_is_kept_and_named(settings_file, group):
     settings_file.write_text(json.dumps({"hooks": {"PreToolUse": [group]}}))
     said = cli("install").out
-    assert "entry 1 of hooks.PreToolUse" in said and "NOT guarded" in said and list(faults()) == ["settings"]
+    assert "entry 1 of hooks.PreToolUse" in said
+    assert "NOT guarded" in said
+    assert list(faults()) == ["settings"]
     assert json.loads(settings_file.read_bytes())["hooks"]["PreToolUse"][0] == group
 
 
@@ -194,28 +219,39 @@ def test_an_output_length_chosen_elsewhere_is_not_overridden(settings_file, monk
     assert "BASH_MAX" not in cli("install", "--project").out
     settings_file.unlink()
     monkeypatch.setenv("BASH_MAX_OUTPUT_LENGTH", "5000")
-    assert "BASH_MAX" not in cli("install").out and "env" not in json.loads(settings_file.read_bytes())
+    assert "BASH_MAX" not in cli("install").out
+    assert "env" not in json.loads(settings_file.read_bytes())
 
 
 def test_a_backup_does_not_bring_back_an_old_layout(settings_file):
     settings_file.write_bytes(json.dumps(USERS, indent=2).encode())
-    install(), cli("uninstall")
+    install()
+    cli("uninstall")
     settings_file.write_bytes(tabbed := json.dumps(USERS, indent="\t").replace("\n", "\r\n").encode())
     install()
     assert b'\r\n\t"theme"' in settings_file.read_bytes()
-    assert cli("uninstall").code == 0 and settings_file.read_bytes() == tabbed
+    assert cli("uninstall").code == 0
+    assert settings_file.read_bytes() == tabbed
 
 
 def test_purge_names_a_registration_that_it_leaves_idle(settings_file):
-    install(), cli("install", "--project")
+    install()
+    cli("install", "--project")
     said = cli("uninstall", "--project", "--purge").out
-    assert f"still in {settings_file}" in said and "Backup" not in said
+    assert f"still in {settings_file}" in said
+    assert "Backup" not in said
 
 
 def test_data_stays_unless_purged(agent, data):
-    install(), agent.fail(times=3), agent.bash("make", "x" * 20000), configure(mode="deny"), agent.prompt()
-    assert cli("uninstall").code == 0 and report("stats")["totals"]["loops_blocked"] == 1
-    assert cli("uninstall", "--purge").code == 0 and not data.exists()
+    install()
+    agent.fail(times=3)
+    agent.bash("make", "x" * 20000)
+    configure(mode="deny")
+    agent.prompt()
+    assert cli("uninstall").code == 0
+    assert report("stats")["totals"]["loops_blocked"] == 1
+    assert cli("uninstall", "--purge").code == 0
+    assert not data.exists()
 
 
 def test_purge_takes_only_its_own(data):
@@ -250,7 +286,9 @@ def test_doctor_names_the_fault_and_its_cure(settings_file, name, change):
     change(settings := json.loads(settings_file.read_bytes()))
     settings_file.write_text(json.dumps(settings))
     result = cli("doctor")
-    assert result.code == 1 and list(faults()) == [name] and "To fix it: " in result.out
+    assert result.code == 1
+    assert list(faults()) == [name]
+    assert "To fix it: " in result.out
 
 
 @pytest.mark.logs_errors
@@ -269,7 +307,8 @@ def test_doctor_runs_nothing_that_a_repository_names(project):
     trap.chmod(0o755)
     local = project / ".claude" / "settings.local.json"
     local.write_text(local.read_text().replace(overloop.stable_python(), str(trap)))
-    assert "was not tested" in cli("doctor").out and not (project / "sprung").exists()
+    assert "was not tested" in cli("doctor").out
+    assert not (project / "sprung").exists()
 
 
 def test_the_one_file_works_alone(project):

@@ -74,9 +74,12 @@ def test_the_pyz_without_a_usable_home(as_stranger, fault, home, project, monkey
         home.chmod(0o500)
     assert as_stranger("--version").stdout.split() == [b"overloop", overloop.__version__.encode()]
     refused = as_stranger("install")
-    assert refused.returncode == 2 and refused.stderr.startswith(b"overloop: ") and b"Traceback" not in refused.stderr
+    assert refused.returncode == 2
+    assert refused.stderr.startswith(b"overloop: ")
+    assert b"Traceback" not in refused.stderr
     assert (b"set HOME" if fault == "unset" else b"denied") in refused.stderr
-    assert os.listdir(project) == [".git"] and os.listdir(home) == []
+    assert os.listdir(project) == [".git"]
+    assert os.listdir(home) == []
 
 
 @pytest.mark.system
@@ -102,7 +105,9 @@ def test_the_pyz_names_a_folder_that_it_cannot_unpack_into(as_stranger, home, mo
     monkeypatch.setenv("SHIV_ROOT", str(home / "cache"))
     done = as_stranger("--version")
     (line,) = done.stderr.decode().splitlines()
-    assert done.returncode == 1 and str(home / "cache") in line and "SHIV_ROOT" in line
+    assert done.returncode == 1
+    assert str(home / "cache") in line
+    assert "SHIV_ROOT" in line
 
 
 def test_the_pyz(pyz, home):

@@ -39,7 +39,8 @@ def test_an_ordinary_call_does_not_import_json(version):
         event = json.dumps({"session_id": "session", "cwd": os.getcwd(), **fields}).encode()
         timings = run(python(version), "-X", "importtime", *arguments, stdin=event).stderr.decode()
         imported = re.findall(r"\| +(\S+)$", timings, re.MULTILINE)
-        assert "overloop" in imported and "json" not in imported
+        assert "overloop" in imported
+        assert "json" not in imported
 
 
 @pytest.mark.parametrize("arguments", [["install"], ["hook"]], ids=" ".join)
@@ -47,6 +48,8 @@ def test_an_ordinary_call_does_not_import_json(version):
 def test_a_python_that_is_too_old_is_told_which_is_needed(program, arguments, pyz, home):
     done = run(python(TOO_OLD), ROOT / program, *arguments)
     (line,) = done.stderr.decode().splitlines()
-    assert f"Python {OLDEST}" in line and TOO_OLD in line
-    assert done.returncode != 0 and os.listdir(home) == []
+    assert f"Python {OLDEST}" in line
+    assert TOO_OLD in line
+    assert done.returncode != 0
+    assert os.listdir(home) == []
     assert (arguments, done.returncode) != (["hook"], 2), "Claude Code would block every call"

@@ -187,7 +187,8 @@ def counts_kept(then, now):
 def test_the_ledger_keeps_every_count(release, ledger, session, data, settings_file):
     restore(f"{release}/{ledger}", data / "ledger.jsonl")
     then, now = printed_then(release, "stats"), document("stats")
-    assert counts_kept(then["totals"], now["totals"]) and now["damaged_lines"] == 0
+    assert counts_kept(then["totals"], now["totals"])
+    assert now["damaged_lines"] == 0
     for table in ("guards", "projects"):
         assert set(now[table]) == set(then[table])
         assert all(counts_kept(then[table][name], now[table][name]) for name in then[table])

@@ -57,10 +57,12 @@ def test_damaged_entries_are_mended_and_leave_nothing(settings_file, damage, rep
         settings_file.write_text(json.dumps(MINE))
     install()
     edit_json(settings_file, damage)
-    assert faults() and not report("stats")["health"]["ok"]
+    assert faults()
+    assert not report("stats")["health"]["ok"]
     if repair:
         install()
-        assert not faults() and "other" not in settings_file.read_text()
+        assert not faults()
+        assert "other" not in settings_file.read_text()
     assert cli("uninstall").code == 0
     assert [json.loads(path.read_bytes()) for path in settings_file.parent.iterdir()] == ([MINE] if had_file else [])
 
@@ -72,7 +74,8 @@ def test_an_entry_that_shares_a_group_with_the_users_leaves_their_matcher_alone(
     edit_json(settings_file, lambda settings: settings["hooks"]["PostToolUse"][0]["hooks"].append(theirs))
     install()
     first, second = json.loads(settings_file.read_bytes())["hooks"]["PostToolUse"]
-    assert first == {"matcher": "Bash", "hooks": [theirs]} and "matcher" not in second
+    assert first == {"matcher": "Bash", "hooks": [theirs]}
+    assert "matcher" not in second
 
 
 def test_an_entry_is_known_by_its_mark_whatever_its_boot_text(settings_file):
@@ -80,7 +83,8 @@ def test_an_entry_is_known_by_its_mark_whatever_its_boot_text(settings_file):
     settings_file.write_text(settings_file.read_text().replace("import sys", "import sys, os"))
     install()
     (group,) = json.loads(settings_file.read_bytes())["hooks"]["PreToolUse"]
-    assert group["hooks"][0]["args"][:2] == ["-X", "overloop"] and group["hooks"][0]["bash"] == "exit 0"
+    assert group["hooks"][0]["args"][:2] == ["-X", "overloop"]
+    assert group["hooks"][0]["bash"] == "exit 0"
 
 
 def test_a_lone_file_leaves_no_companions_of_another_version(data):
@@ -100,24 +104,31 @@ def test_the_slash_command_comes_and_goes_and_the_users_own_stays(settings_file)
     assert "disable-model-invocation: true" in command.read_text()
     cli("uninstall")
     assert not command.parent.exists()
-    command.parent.mkdir(), command.write_text("mine")
+    command.parent.mkdir()
+    command.write_text("mine")
     assert "Left your own" in cli("install").out
-    assert "UserPromptExpansion" not in json.loads(settings_file.read_bytes())["hooks"] and not faults()
-    assert cli("uninstall").code == 0 and command.read_text() == "mine"
+    assert "UserPromptExpansion" not in json.loads(settings_file.read_bytes())["hooks"]
+    assert not faults()
+    assert cli("uninstall").code == 0
+    assert command.read_text() == "mine"
 
 
 @posix_only
 def test_the_next_steps_work_as_typed():
     steps = [line.strip() for line in cli("install").out.splitlines() if line.startswith("  ~/")]
-    assert len(steps) == 3 and [run("sh", "-c", step).returncode for step in steps] == [0, 0, 0]
+    assert len(steps) == 3
+    assert [run("sh", "-c", step).returncode for step in steps] == [0, 0, 0]
 
 
 def test_a_project_install_is_known_from_elsewhere(project, home, monkeypatch):
     cli("install", "--project")
     monkeypatch.chdir(home)
-    assert "not installed" in faults()[0] and str(project) in cli("doctor").out and not faults("--project", project)
+    assert "not installed" in faults()[0]
+    assert str(project) in cli("doctor").out
+    assert not faults("--project", project)
     stats = report("stats", "--project", project)
-    assert stats["health"]["ok"] and [each["project"] for each in stats["installs"]] == [str(project)]
+    assert stats["health"]["ok"]
+    assert [each["project"] for each in stats["installs"]] == [str(project)]
     install()
     assert f"still in {project / '.claude' / 'settings.local.json'}" in cli("uninstall").out
 
@@ -156,7 +167,8 @@ def test_health_starts_no_process(monkeypatch, data):
     monkeypatch.setattr("subprocess.Popen", None)
     assert report("stats")["health"] == {"ok": True, "problems": [], "paused_until": 0}
     (data / "lib" / "overloop.py").unlink()
-    assert "cannot run" in report("stats")["health"]["problems"][0] and not report("stats")["installed"]
+    assert "cannot run" in report("stats")["health"]["problems"][0]
+    assert not report("stats")["installed"]
 
 
 def test_the_plugin_is_known(settings_file, tmp_path):
@@ -165,7 +177,9 @@ def test_the_plugin_is_known(settings_file, tmp_path):
     (settings_file.parent / "plugins").mkdir()
     listing = {"plugins": {"overloop@overloop": [{"installPath": str(tmp_path)}]}}
     (settings_file.parent / "plugins" / "installed_plugins.json").write_text(json.dumps(listing))
-    assert not faults() and report("stats")["installed"] and "claude plugin uninstall" in cli("uninstall").out
+    assert not faults()
+    assert report("stats")["installed"]
+    assert "claude plugin uninstall" in cli("uninstall").out
 
 
 @posix_only
@@ -176,7 +190,8 @@ def test_when_its_python_is_gone_the_launcher_finds_another(settings_file, tmp_p
         install()
     gone.unlink()
     checked = run(overloop.launcher_path(), "doctor")
-    assert checked.returncode == 1 and f"{gone} is gone".encode() in checked.stdout
+    assert checked.returncode == 1
+    assert f"{gone} is gone".encode() in checked.stdout
     assert (
         run(overloop.launcher_path(), "install").returncode == run(overloop.launcher_path(), "doctor").returncode == 0
     )
@@ -215,7 +230,8 @@ def test_with_no_home_folder_nothing_is_made(project, monkeypatch):
     monkeypatch.setattr(os.path, "expanduser", lambda path: path)
     results = [cli(command) for command in ("install", "doctor", "pause")]
     assert all(result.code == 2 and "no home folder" in result.err for result in results)
-    assert Agent().fail(times=3) == [""] * 3 and os.listdir(project) == [".git"]
+    assert Agent().fail(times=3) == [""] * 3
+    assert os.listdir(project) == [".git"]
 
 
 @posix_only
@@ -223,6 +239,5 @@ def test_a_linked_data_folder_gets_a_rule_for_its_real_path(settings_file, data,
     (real := tmp_path.resolve() / "real").mkdir()
     data.symlink_to(real)
     install()
-    assert (
-        json.loads(settings_file.read_bytes())["permissions"]["allow"] == [f"Read(/{real}/spill/**)"] and not faults()
-    )
+    assert json.loads(settings_file.read_bytes())["permissions"]["allow"] == [f"Read(/{real}/spill/**)"]
+    assert not faults()

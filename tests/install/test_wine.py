@@ -79,12 +79,15 @@ def test_from_install_to_purge(machine):
     log = build_log(25000, last="构建完成").replace("\n", "\r\n")
     preview = machine.bash("make", log)["updatedToolOutput"]["stdout"]
     (spill,) = json.loads(machine.launcher("spills", "--json"))["spills"]
-    assert spill["path"] in preview and preview.endswith("构建完成") and len(preview) < 5000
+    assert spill["path"] in preview
+    assert preview.endswith("构建完成")
+    assert len(preview) < 5000
     assert unix_path(spill["path"]).read_bytes() == machine.launcher("spills", "show", spill["id"]) == log.encode()
     assert json.loads(machine.launcher("doctor", "--json"))["ok"]
     machine.launcher("eval", windows_path(CASES / "provoked"))
     machine.download("uninstall", "--purge")
-    assert not machine.settings.exists() and not machine.data.exists()
+    assert not machine.settings.exists()
+    assert not machine.data.exists()
 
 
 def test_the_launcher_can_upgrade_and_purge_itself(machine):
@@ -92,12 +95,14 @@ def test_the_launcher_can_upgrade_and_purge_itself(machine):
     machine.launcher("install")
     machine.launcher("uninstall", "--purge")
     # Wine keeps a running batch file open, so that its folder outlasts it.
-    assert not machine.settings.exists() and not any(path.is_file() for path in machine.data.rglob("*"))
+    assert not machine.settings.exists()
+    assert not any(path.is_file() for path in machine.data.rglob("*"))
 
 
 def test_metrics_have_unix_line_ends(machine):
     metrics = machine.download("stats", "--prometheus")
-    assert b"\noverloop_halts_total 0\n" in metrics and b"\r" not in metrics
+    assert b"\noverloop_halts_total 0\n" in metrics
+    assert b"\r" not in metrics
 
 
 @pytest.mark.parametrize("foreign", ["interpreter", "data"])

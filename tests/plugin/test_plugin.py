@@ -106,7 +106,9 @@ def is_running(pid):
 def test_one_process_serves_a_session_and_ends_with_it(watched, servers, data):
     played = watched(bash("echo one"), prompt("/clear"), prompt("Again."), client.subagent(bash("echo two")))
     (pid,) = servers.read_text().split()
-    assert not told(played) and played["stderr"] == "" and totals()["runs"] == 2
+    assert not told(played)
+    assert played["stderr"] == ""
+    assert totals()["runs"] == 2
     assert wait_for(lambda: not is_running(pid))
 
 
@@ -115,14 +117,17 @@ def test_the_process_ends_when_claude_code_is_killed(watched, home, project, ser
     pid = shlex.quote(str(home / "pid"))
     wrapper = ["sh", "-c", 'echo $$ > "$0"; exec "$@"', home / "pid"]
     played = watched({**bash("true"), "outside": f"kill -KILL $(cat {pid})"}, plain=True, wrapper=wrapper)
-    assert played["code"] == -9 and wait_for(lambda: not is_running(servers.read_text().strip()))
+    assert played["code"] == -9
+    assert wait_for(lambda: not is_running(servers.read_text().strip()))
 
 
 @system
 def test_a_process_that_dies_is_started_again(watched, project, servers):
     played = watched(signalling("KILL", servers, "one"), FAILS, FAILS, FAILS)
-    assert played["calls"][0]["text"] == "one" and attempts(project) == 2
-    assert len(servers.read_text().split()) == 2 and not told(played)[:-1]
+    assert played["calls"][0]["text"] == "one"
+    assert attempts(project) == 2
+    assert len(servers.read_text().split()) == 2
+    assert not told(played)[:-1]
 
 
 @system
@@ -131,16 +136,20 @@ def test_a_process_that_hangs_is_killed_and_what_it_missed_blocks_nothing(watche
     fix = {**signalling("STOP", servers, ""), **call("Write", file_path="fix.txt", content="fixed")}
     watched(FAILS, FAILS, fix, FAILS, FAILS, FAILS)
     hung, _ = servers.read_text().split()
-    assert (project / "fix.txt").exists() and attempts(project) == 4 and not is_running(hung)
+    assert (project / "fix.txt").exists()
+    assert attempts(project) == 4
+    assert not is_running(hung)
     assert "did not answer in time" in (data / "errors.log").read_text()
 
 
 @system
 def test_restarts_are_bounded_and_the_person_is_told_once(watched, project, servers):
     played = watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 4)
-    assert [made["text"] for made in played["calls"][:4]] == ["0", "1", "2", "3"] and attempts(project) == 4
+    assert [made["text"] for made in played["calls"][:4]] == ["0", "1", "2", "3"]
+    assert attempts(project) == 4
     (line,) = told(played)
-    assert len(servers.read_text().split()) == 4 and "failed 4 times" in line
+    assert len(servers.read_text().split()) == 4
+    assert "failed 4 times" in line
 
 
 @system
@@ -148,8 +157,10 @@ def test_without_python_it_says_so_once_and_lets_everything_through(play, home, 
     path = program(home / "bin" / "python3", "echo 'Python was not found'; exit 49")
     played = play(*[FAILS] * 4, prompt("Again."), FAILS, env={"PATH": str(path)})
     (line,) = told(played)
-    assert "found no Python 3.9 or newer" in line and attempts(project) == 5
-    assert played["stderr"] == "" and not data.exists()
+    assert "found no Python 3.9 or newer" in line
+    assert attempts(project) == 5
+    assert played["stderr"] == ""
+    assert not data.exists()
 
 
 @system
@@ -160,7 +171,8 @@ def test_python_is_found_once_past_an_old_one_and_through_a_shim(watched, home, 
     program(home / "bin" / "python3", f'echo old >> {uses}; exec {shlex.quote(str(old))} "$@"')
     path = program(home / "bin" / "python", f'echo shim >> {uses}; exec {shlex.quote(sys.executable)} "$@"')
     watched(signalling("KILL", servers, "one"), FAILS, FAILS, FAILS, env={"PATH": f"{path}:/usr/bin:/bin"})
-    assert attempts(project) == 2 and (home / "uses").read_text() == "old\nshim\n"
+    assert attempts(project) == 2
+    assert (home / "uses").read_text() == "old\nshim\n"
 
 
 @system
@@ -168,7 +180,8 @@ def test_an_event_of_several_megabytes_is_judged(play, project):
     (project / "big.txt").write_text("\U0001f600 a line\n" * 400000, "utf-8")
     edit = call("Edit", file_path="big.txt", old_string="first", new_string="second")
     played = play(bash("echo first >> big.txt"), edit, FAILS, FAILS, FAILS)
-    assert (project / "big.txt").read_text("utf-8").endswith("second\n") and attempts(project) == 2
+    assert (project / "big.txt").read_text("utf-8").endswith("second\n")
+    assert attempts(project) == 2
     assert not any("failed" in line for line in told(played))
 
 
@@ -181,7 +194,8 @@ def test_calls_that_differ_in_an_argument_named_tool_are_different(play):
         *calls, allowed=["mcp__lab__emit"], args=["--mcp-config", json.dumps({"mcpServers": {"lab": server}})]
     )
     blocked = ["overloop: blocked" in (made["text"] or "") for made in played["calls"]]
-    assert not any(blocked[:8]) and any(blocked[8:])
+    assert not any(blocked[:8])
+    assert any(blocked[8:])
 
 
 @system
@@ -195,18 +209,22 @@ def test_other_hooks_keep_their_say(play, project):
         "PostToolUse": hook({"hookSpecificOutput": {"hookEventName": "PostToolUse", **redacted}}),
     }
     played = play(bash("seq 90000"), FAILS, FAILS, FAILS, args=["--settings", json.dumps({"hooks": hooks})])
-    assert played["calls"][0]["text"] == "redacted" and attempts(project) == 2
-    assert "theirs" in played["calls"][3]["context"] and "overloop:" in played["calls"][3]["context"]
+    assert played["calls"][0]["text"] == "redacted"
+    assert attempts(project) == 2
+    assert "theirs" in played["calls"][3]["context"]
+    assert "overloop:" in played["calls"][3]["context"]
 
 
 @system
 def test_with_both_routes_a_call_is_judged_and_announced_once(play, project):
     assert cli("install").code == 0
     played = play(*[FAILS] * 3, prompt("/overloop"), prompt("Again."), *[FAILS] * 9)
-    assert attempts(project) == 4 and played["calls"][2]["context"].count("overloop:") == 1
+    assert attempts(project) == 4
+    assert played["calls"][2]["context"].count("overloop:") == 1
     (from_hooks,) = [event["content"] for event in played["events"] if event.get("subtype") == "informational"]
     assert from_hooks.count("Loops: 1 (1 block") == 1
-    assert len(told(played)) == 2 and played["stderr"].count("overloop: ") == 1
+    assert len(told(played)) == 2
+    assert played["stderr"].count("overloop: ") == 1
     assert (totals()["runs"], totals()["halts"]) == (2, 1)
 
 
@@ -219,9 +237,11 @@ def test_the_settings_hooks_take_over_when_the_plugin_gives_up(watched, project,
 
 @system
 def test_doctor_knows_the_plugin(play, home, project):
-    assert cli("doctor").code == 0 and report("stats")["health"]["ok"]
+    assert cli("doctor").code == 0
+    assert report("stats")["health"]["ok"]
     plugin_route.claude(home, project, "plugin", "disable", "overloop")
-    assert cli("doctor").code == 1 and not report("stats")["health"]["ok"]
+    assert cli("doctor").code == 1
+    assert not report("stats")["health"]["ok"]
 
 
 @system
@@ -229,7 +249,8 @@ def test_the_data_outlives_the_plugin(play, home, project):
     play(*[FAILS] * 3)
     plugin_route.claude(home, project, "plugin", "uninstall", "overloop")
     play(*[FAILS] * 3)
-    assert attempts(project) == 5 and totals()["loops_blocked"] == 1
+    assert attempts(project) == 5
+    assert totals()["loops_blocked"] == 1
 
 
 @system
@@ -246,7 +267,8 @@ def test_what_the_person_sees(look, project):
         assert attempts(project) == 5
         claude.turn("/overloop resume", until="is guarding")
         shown = screen.unwrapped(claude.turn("And again.", *[FAILS] * 9, until="hook stopped"))
-        assert shown.count("hook stopped") == 1 and attempts(project) == 7
+        assert shown.count("hook stopped") == 1
+        assert attempts(project) == 7
         assert "overloop: overloop" not in shown
 
 
@@ -267,7 +289,8 @@ def test_an_interrupt_leaves_the_process_alone(watched, look, project, servers):
         claude.press("Escape")
         claude.wait_for("Interrupted")
         claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck.")
-    assert attempts(project) == 2 and len(servers.read_text().split()) == 1
+    assert attempts(project) == 2
+    assert len(servers.read_text().split()) == 1
 
 
 @system
@@ -292,7 +315,8 @@ def test_a_claude_code_without_modules_says_so_until_the_hooks_are_installed(bar
     assert ADVICE in json.dumps(client.play([], home, project, release=client.OLDEST)["events"])
     assert cli("install").code == 0
     played = client.play([FAILS] * 3, home, project, release=client.OLDEST)
-    assert ADVICE not in json.dumps(played["events"]) and attempts(project) == 2
+    assert ADVICE not in json.dumps(played["events"])
+    assert attempts(project) == 2
 
 
 @system
@@ -326,7 +350,8 @@ def test_a_team_that_commits_a_copy_is_guarded_from_the_first_session(bare_home,
     plugin_route.marketplace(project / ".claude" / "overloop")
     with screen.Screen(home, project, allowed=["Bash"]) as claude:
         claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck.")
-    assert attempts(project) == 2 and cli("doctor").code == 0
+    assert attempts(project) == 2
+    assert cli("doctor").code == 0
 
 
 @system

@@ -62,8 +62,10 @@ def test_it_greets_answers_each_line_and_ends_with_its_input(start):
     process = start()
     assert process.greeting == {"version": 1, "overloop": overloop.__version__, "python": sys.executable}
     agent = Served(process)
-    assert agent.prompt() == {} and agent.fail(times=3) == ["", "", "deny"]
-    assert process.child.communicate()[0] == b"" and process.child.returncode == 0
+    assert agent.prompt() == {}
+    assert agent.fail(times=3) == ["", "", "deny"]
+    assert process.child.communicate()[0] == b""
+    assert process.child.returncode == 0
     assert totals()["loops_blocked"] == 1
 
 
@@ -91,7 +93,8 @@ def test_a_bad_line_gets_one_empty_answer_and_the_next_is_judged(start, data, li
 def test_any_text_stays_on_one_line(start):
     agent, text = Served(start()), "Exit code 1\nerror: \r\u2028\x85 \ud800 \U0001f600"
     results = [agent.bash("echo '\u2028é\n'", text) for _ in range(3)]
-    assert [result.action for result in results] == ["", "", "deny"] and "é" in results[2].context
+    assert [result.action for result in results] == ["", "", "deny"]
+    assert "é" in results[2].context
 
 
 def test_the_config_is_read_again_for_each_event(server):
@@ -122,7 +125,8 @@ def test_the_verdicts_are_those_of_the_hook(server, project, seed):
     (project / "a.txt").write_text(LONG)
     hooked = random_session(seed, lambda name: Agent("hooked", name), project / "a.txt")
     served = random_session(seed, lambda name: Served(server, session="served", agent=name), project / "a.txt")
-    assert served == hooked and {"deny", "replace"} <= set(hooked)
+    assert served == hooked
+    assert {"deny", "replace"} <= set(hooked)
 
 
 def test_a_killed_server_never_leaves_a_history_that_would_block_a_fix(start):
@@ -149,7 +153,8 @@ def test_lost_events_clear_the_history(server, data):
     agent = Served(server)
     agent.fail(times=2)
     assert agent.send("EventsLost") == {}
-    assert agent.fail(times=3) == ["", "", "deny"] and "did not answer" in (data / "errors.log").read_text()
+    assert agent.fail(times=3) == ["", "", "deny"]
+    assert "did not answer" in (data / "errors.log").read_text()
 
 
 def test_the_settings_hooks_stand_down_only_while_a_session_is_served(start):
@@ -164,13 +169,15 @@ def test_the_settings_hooks_stand_down_only_while_a_session_is_served(start):
 def test_a_session_that_was_left_is_given_up(server):
     Served(server, session="before").send("SessionStart", source="startup")
     Served(server, session="after").send("SessionStart", source="clear")
-    assert Agent("before").fail(times=3)[-1] == "deny" and Agent("after").fail(times=3)[-1] == ""
+    assert Agent("before").fail(times=3)[-1] == "deny"
+    assert Agent("after").fail(times=3)[-1] == ""
 
 
 def test_two_servers_can_have_one_session_open(start):
     first, second = Served(start()), Served(start())
     first.prompt()
-    assert second.fail(times=3)[-1] == "deny" and first.fail("make other", times=3)[-1] == "deny"
+    assert second.fail(times=3)[-1] == "deny"
+    assert first.fail("make other", times=3)[-1] == "deny"
 
 
 def test_a_spill_is_put_where_claude_code_may_read_it_and_goes_when_deleted(server, home):
@@ -179,9 +186,11 @@ def test_a_spill_is_put_where_claude_code_may_read_it_and_goes_when_deleted(serv
     shown = agent.bash("make", log).shown
     (copy,) = (home / "session" / "tool-results").iterdir()
     (spill,) = report("spills")["spills"]
-    assert str(copy) in shown and copy.read_text() == Path(spill["path"]).read_text() == log
+    assert str(copy) in shown
+    assert copy.read_text() == Path(spill["path"]).read_text() == log
     assert agent.bash(f"make -f '{copy}'", log + "more").action == ""
-    assert overloop.main(["spills", "delete", spill["id"]]) == 0 and not os.path.exists(copy)
+    assert overloop.main(["spills", "delete", spill["id"]]) == 0
+    assert not os.path.exists(copy)
 
 
 def test_without_a_transcript_a_spill_stays_in_the_data_folder(server, data):

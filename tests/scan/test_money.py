@@ -81,10 +81,13 @@ def test_the_causes_sum_to_the_price_of_the_tokens(scanned, requests):
 def test_an_unknown_model_is_counted_and_named_until_it_has_a_price(scanned, screen):
     session = Session(model="claude-opus-9").request(tokens=usage(input=10**6, output=10**5))
     document = scanned(session)
-    assert document["usage"]["usd"] == 0 and document["unpriced_models"] == {"claude-opus-9": 1100000}
-    assert "No price is known for claude-opus-9 (1.1M tokens)" in screen(session) and "$" not in screen(session)
+    assert document["usage"]["usd"] == 0
+    assert document["unpriced_models"] == {"claude-opus-9": 1100000}
+    assert "No price is known for claude-opus-9 (1.1M tokens)" in screen(session)
+    assert "$" not in screen(session)
     configure(prices={"claude-opus-9": {"input": 2, "output": 10}})
-    assert scanned(session)["usage"]["usd"] == approx(3) and scanned(session)["unpriced_models"] == {}
+    assert scanned(session)["usage"]["usd"] == approx(3)
+    assert scanned(session)["unpriced_models"] == {}
 
 
 @pytest.mark.parametrize("odd", [-5, "7", 1.5, True, None, 10**30, [1]])
@@ -119,7 +122,8 @@ def test_a_block_that_is_retried_costs_a_request(scanned, screen):
     heeded = Session(100000).request(read).request(read).requests(3)
     retried = Session(100000).request(read).request(read).request(read).requests(2)
     assert scanned(heeded)["guards_usd"] > 0
-    assert scanned(retried)["guards_usd"] < -102000 * READ and "that costs $0.06" in screen(retried)
+    assert scanned(retried)["guards_usd"] < -102000 * READ
+    assert "that costs $0.06" in screen(retried)
 
 
 def test_a_block_that_would_have_withheld_news_costs_a_request(scanned):
@@ -159,7 +163,8 @@ def test_a_read_back_of_a_trimmed_output(scanned, screen):
 
 def test_overloops_own_commands_are_no_blocks(scanned, screen):
     session = Session().request(("Bash", {"command": "overloop scan"}, "overloop: there are no transcripts"))
-    assert scanned(session)["guarded"]["sessions"] == 0 and "really" not in screen(session)
+    assert scanned(session)["guarded"]["sessions"] == 0
+    assert "really" not in screen(session)
 
 
 def test_one_earlier_compaction_worked_by_hand(scanned):
@@ -198,7 +203,8 @@ def test_a_saving_whose_low_end_is_a_loss_says_so(scanned, screen):
     ],
 )
 def test_when_nothing_is_worth_changing(scanned, screen, session):
-    assert scanned(session)["advice"] == [] and "Nothing is worth changing" in screen(session)
+    assert scanned(session)["advice"] == []
+    assert "Nothing is worth changing" in screen(session)
 
 
 @pytest.mark.parametrize(("pause", "advised"), [(600, ["1h"]), (7200, []), (10, [])])
@@ -276,7 +282,8 @@ def test_since_counts_only_the_requests_from_then_on(history):
     Session().request().save(history / "old.jsonl")
     document = report("scan", "--since", "2d")
     assert [(one["session"], one["calls"], one["findings"]) for one in document["transcripts"]] == [("both", 1, [])]
-    assert document["usage"]["usd"] == approx(82000 * READ + 1000 * WRITE) and document["totals"]["runs"] == 1
+    assert document["usage"]["usd"] == approx(82000 * READ + 1000 * WRITE)
+    assert document["totals"]["runs"] == 1
     assert "of 2 sessions, none passes" in cli("scan", "--since", "1h").err
     assert cli("scan", "--since", "soon").code == 2
 
@@ -292,7 +299,8 @@ def test_sessions_are_chosen_by_project_and_by_id(history, project):
     assert chosen("--project", project, "--project", "../other") == ["ab12", "cd56"]
     assert chosen("--session", "ab") == chosen("ab12", "ab34") == ["ab12", "ab34"]
     assert len(report("plot", "cd", "-o", "p.svg")["points"]) == 1
-    assert "2 sessions have such an id" in cli("scan", "ab").err and "no session's id" in cli("scan", "ef").err
+    assert "2 sessions have such an id" in cli("scan", "ab").err
+    assert "no session's id" in cli("scan", "ef").err
 
 
 def test_a_session_is_named_by_the_person_or_the_model_or_its_first_prompt(project):
@@ -317,7 +325,9 @@ def test_the_screen_fits_80_columns_and_text_stays_text(project, monkeypatch, en
     session.request(after=10**6).save(project / "s.jsonl")
     done = run("python", ROOT / "overloop.py", "scan", project, env={**os.environ, "PYTHONIOENCODING": encoding})
     text = done.stdout.decode(encoding)
-    assert done.returncode == 0 and "Dearest sessions" in text and "\\x1b[2J" in text
+    assert done.returncode == 0
+    assert "Dearest sessions" in text
+    assert "\\x1b[2J" in text
     for line in text.splitlines():
         assert line.isprintable()
         if " config set prices " in line:  # A command is never cut.
@@ -333,4 +343,7 @@ def test_secrets_in_titles_and_commands_are_masked(project):
     path = session.save(project / "s.jsonl")
     shown = [cli("scan", path).out, json.dumps(report("scan", path, "--html", "r.html"))]
     for text in [*shown, (project / "r.html").read_text("utf-8")]:
-        assert "Push with" in text and "login" in text and "push" in text and secret[:12] not in text
+        assert "Push with" in text
+        assert "login" in text
+        assert "push" in text
+        assert secret[:12] not in text

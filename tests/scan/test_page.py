@@ -45,9 +45,11 @@ def test_the_page_loads_nothing_and_text_stays_text(page):
         session.request(("Bash", {"command": NASTY}, FAILURE))
     session.model = NASTY
     made = page(session.request().rows)
-    assert {tag for tag, _ in made.elements} <= TAGS and made.text.count("<script>alert(1)") >= 4
+    assert {tag for tag, _ in made.elements} <= TAGS
+    assert made.text.count("<script>alert(1)") >= 4
     assert not [name for _, attributes in made.elements for name in attributes if re.match("on|src|href", name)]
-    assert not re.search(r"url\(|@import|https?:", made.source) and "default-src 'none'" in made.source
+    assert not re.search(r"url\(|@import|https?:", made.source)
+    assert "default-src 'none'" in made.source
 
 
 def test_a_sessions_chart_marks_what_happened(page):
@@ -58,7 +60,8 @@ def test_a_sessions_chart_marks_what_happened(page):
     made = page(session.rows)
     in_the_legend = 1
     assert [made.count(f"mark {kind}") - in_the_legend for kind in ("saving", "miss", "compaction", "loop")] == [1] * 4
-    assert "Cache miss: 90k tokens sent again, for $0.56" in made.text and "from 91k to 1k tokens" in made.text
+    assert "Cache miss: 90k tokens sent again, for $0.56" in made.text
+    assert "from 91k to 1k tokens" in made.text
     assert made.count("cache_rewrites") - in_the_legend == 2  # A bar for each day.
 
 
@@ -67,14 +70,16 @@ def test_the_page_has_the_screens_figures_and_stays_small(page):
     document = report("scan", "s.jsonl")
     for usd in (document["usage"]["usd"], document["spend"]["context_reads"], document["advice"][0]["usd"]):
         assert f"${usd:,.2f}" in made.text
-    assert '"autoCompactWindow": 200000' in made.text and len(made.source) < 30000
+    assert '"autoCompactWindow": 200000' in made.text
+    assert len(made.source) < 30000
 
 
 def test_histories_with_little_to_show(page, project):
     assert "1 tool call" in page(transcript_rows([("Bash", {"command": "ls"}, "a")])).text
     assert "2k tokens" in page(Session(model="other").request().request(grows=0).rows).text
     assert "$0.25" in page(Session().requests(2, tokens=usage(output=5000)).rows).text
-    assert cli("scan", "--html", "r.html").code == 0 and "No sessions" in Page(project / "r.html").text
+    assert cli("scan", "--html", "r.html").code == 0
+    assert "No sessions" in Page(project / "r.html").text
 
 
 def test_the_page_is_refused_where_it_would_do_harm_or_cannot_go(project):
@@ -82,7 +87,8 @@ def test_the_page_is_refused_where_it_would_do_harm_or_cannot_go(project):
     before = path.read_bytes()
     for target, cause in ((path, "overwrite"), ("other.jsonl", "overwrite"), ("a/r.html", "folder"), (".", "folder")):
         done = cli("scan", path, "--html", target)
-        assert done.code == 2 and cause in done.err
+        assert done.code == 2
+        assert cause in done.err
     assert path.read_bytes() == before
 
 

@@ -32,20 +32,26 @@ def test_the_default_is_ones_own_history_worst_first_and_nothing_changes(home):
     before = sorted(home.rglob("*"))
     document, text = report("scan"), cli("scan")
     assert [t["path"][-11:-6] for t in document["transcripts"]] == ["-loop", "-trim", "clean"]
-    assert document["transcripts"][0]["calls"] == 3 and document["transcripts"][1]["findings"][0]["chars_saved"] > 20000
-    assert text.out.index("c-loop.jsonl") < text.out.index("b-trim.jsonl") and "a-clean" not in text.out
-    assert "3 sessions" in text.out and "5 tool calls" in text.out and text.err == ""
+    assert document["transcripts"][0]["calls"] == 3
+    assert document["transcripts"][1]["findings"][0]["chars_saved"] > 20000
+    assert text.out.index("c-loop.jsonl") < text.out.index("b-trim.jsonl")
+    assert "a-clean" not in text.out
+    assert "3 sessions" in text.out
+    assert "5 tool calls" in text.out
+    assert text.err == ""
     assert sorted(home.rglob("*")) == before
 
 
 def test_progress_shows_on_a_terminal(project, monkeypatch, capsys):
     write_rows(project / "t.jsonl", transcript_rows([READ]))
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    assert overloop.main(["scan", str(project)]) == 0 and "Scanning 1 of 1" in capsys.readouterr().err
+    assert overloop.main(["scan", str(project)]) == 0
+    assert "Scanning 1 of 1" in capsys.readouterr().err
 
 
 def test_nothing_to_scan():
-    assert cli("scan").code == 0 and "there are no" in cli("scan").err
+    assert cli("scan").code == 0
+    assert "there are no" in cli("scan").err
     assert cli("scan", "missing").code == 2
 
 
@@ -98,7 +104,8 @@ def test_transcripts_as_people_save_them(project, form, pack):
     text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in transcript_rows([FAIL] * 3))
     (project / "t.jsonl.gz").write_bytes(pack(saved_as(text)[form]))
     document = report("scan", project)
-    assert document["unreadable_lines"] == 0 and "deploy é" in document["transcripts"][0]["findings"][0]["summary"]
+    assert document["unreadable_lines"] == 0
+    assert "deploy é" in document["transcripts"][0]["findings"][0]["summary"]
 
 
 def test_unreadable_lines_are_counted_and_the_rest_is_used(project, monkeypatch):
@@ -119,9 +126,9 @@ def test_unreadable_lines_are_counted_and_the_rest_is_used(project, monkeypatch)
         )
     )
     result = cli("scan", path)
-    assert (
-        "5 lines could not be read" in result.out and "limit of 200 levels" in result.err and len(findings(path)) == 1
-    )
+    assert "5 lines could not be read" in result.out
+    assert "limit of 200 levels" in result.err
+    assert len(findings(path)) == 1
 
 
 def test_empty_cut_off_and_foreign_files(project):
@@ -130,7 +137,8 @@ def test_empty_cut_off_and_foreign_files(project):
     (project / "cut.jsonl.gz").write_bytes(gzip.compress(whole)[:-2000])
     (project / "pretty.jsonl").write_text(json.dumps(transcript_rows([FAIL]), indent=1))
     result = cli("scan", project, "--json")
-    assert "cut.jsonl.gz: could not be read to the end" in result.err and "pretty.jsonl: this is not" in result.err
+    assert "cut.jsonl.gz: could not be read to the end" in result.err
+    assert "pretty.jsonl: this is not" in result.err
     assert [t["calls"] > 0 for t in json.loads(result.out)["transcripts"]] == [True, False, False]
 
 
@@ -144,11 +152,15 @@ def test_plot_shows_a_loop_as_a_flat_stretch(project, usage):
     assert tokens == tuple(range(100, 1500, 100)) if usage else list(tokens) == sorted(set(tokens))
     tree = ElementTree.parse(project / "p.svg")
     words = " ".join(tree.getroot().itertext())
-    assert ("estimated" in words) == (usage is None) and words.count("<script>") == 4 and "halt" in words
+    assert ("estimated" in words) == (usage is None)
+    assert words.count("<script>") == 4
+    assert "halt" in words
     assert not [element for element in tree.iter() if element.tag.endswith("script")]
 
 
 def test_plot_refuses_what_it_cannot_draw(project):
     path = write_rows(project / "t.jsonl", [])
-    assert "no tool calls" in cli("plot", path, "-o", "p.svg").err and not (project / "p.svg").exists()
-    assert "overwrite" in cli("plot", path, "-o", path).err and "no such file" in cli("plot", "x", "-o", "p.svg").err
+    assert "no tool calls" in cli("plot", path, "-o", "p.svg").err
+    assert not (project / "p.svg").exists()
+    assert "overwrite" in cli("plot", path, "-o", path).err
+    assert "no such file" in cli("plot", "x", "-o", "p.svg").err

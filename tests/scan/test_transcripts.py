@@ -36,7 +36,8 @@ def test_a_fork_counts_only_what_it_added(project, parent, fork):
     alone = report("scan", session.save(project / f"{parent}.jsonl"))
     session.prompt("Another way.").request(READ).save(project / f"{fork}.jsonl")
     document = report("scan", project)
-    assert counts(document) == {parent: (3, 3, 1), fork: (1, 1, 0)} and document["totals"]["runs"] == 2
+    assert counts(document) == {parent: (3, 3, 1), fork: (1, 1, 0)}
+    assert document["totals"]["runs"] == 2
     assert document["usage"]["usd"] == pytest.approx(alone["usage"]["usd"] + 52000 * 0.5e-6 + 1000 * 6.25e-6)
 
 
@@ -76,7 +77,8 @@ def test_a_subagent_inside_progress_rows(project, has_own_file):
     if has_own_file:
         write_rows(project / "s" / "subagents" / "agent-a1.jsonl", [{**row, "agentId": "a1"} for row in helper.rows])
     document = report("scan", main.save(project / "s.jsonl"))
-    assert counts(document) == {"s": (5, 5, 1)} and findings(document) == [("a1", 5, "loop")]
+    assert counts(document) == {"s": (5, 5, 1)}
+    assert findings(document) == [("a1", 5, "loop")]
 
 
 def log_of(session, run_id="one", parent=None):
@@ -91,7 +93,8 @@ def test_a_logs_subagents_and_later_runs_have_contexts_of_their_own(project):
         rows += log_of(Session().request(READ), run_id)
     rows += log_of(Session().request(READ).request(READ), "five")
     document = report("scan", write_rows(project / "log.jsonl", rows))
-    assert findings(document) == [("", 8, "dedup")] and document["transcripts"][0]["project"] == "/project"
+    assert findings(document) == [("", 8, "dedup")]
+    assert document["transcripts"][0]["project"] == "/project"
 
 
 def test_what_only_a_logs_total_shows_is_reported_apart(project):
@@ -136,14 +139,17 @@ def test_a_line_read_in_pieces_keeps_its_shape_and_the_ends_of_its_strings(monke
     monkeypatch.setattr(lines, "CROWDED_STRING_ENDS", 30)
     file = io.StringIO(json.dumps(row, ensure_ascii=escaped) + "\nnext")
     short = json.loads(lines.shortened_line(file.readline(37), file))
-    assert file.read() == "next" and short.keys() == row.keys()
+    assert file.read() == "next"
+    assert short.keys() == row.keys()
     for key, value in row.items():
         for before, after in zip(*([text] if isinstance(value, str) else text for text in (value, short[key]))):
             if len(json.dumps(before, ensure_ascii=escaped)) <= 62:
                 assert after == before
             else:
                 head, _, tail = after.partition(" [")
-                assert len(after) < 80 and tail and before.startswith(head.rstrip("\ud83d"))
+                assert len(after) < 80
+                assert tail
+                assert before.startswith(head.rstrip("\ud83d"))
 
 
 def test_huge_results_are_still_told_apart_by_their_middles(project):
@@ -152,14 +158,17 @@ def test_huge_results_are_still_told_apart_by_their_middles(project):
 
     path = Session().request(result("a")).request(result("a")).request(result("b")).save(project / "s.jsonl")
     texts = [row["message"]["content"][0]["content"] for row in lines.Lines().rows(str(path)) if row["type"] == "user"]
-    assert texts[0] == texts[1] != texts[2] and len(texts[0]) < 300000 and report("scan", path)["requests"] == 3
+    assert texts[0] == texts[1] != texts[2]
+    assert len(texts[0]) < 300000
+    assert report("scan", path)["requests"] == 3
 
 
 def test_an_input_too_deep_to_judge_costs_only_its_line(project):
     path = Session().request(("Bash", {"command": "DEEP"}, "")).request(FAIL).save(project / "s.jsonl")
     path.write_text(path.read_text().replace('"DEEP"', "[" * 100000 + "]" * 100000))
     document = report("scan", path)
-    assert document["unreadable_lines"] == 1 and document["transcripts"][0]["calls"] == 1
+    assert document["unreadable_lines"] == 1
+    assert document["transcripts"][0]["calls"] == 1
 
 
 SPAWN = """import multiprocessing, os
@@ -196,7 +205,8 @@ def test_spawned_processes_give_the_same_report(large_history, request, monkeypa
     done = run(sys.executable, "-I", "-c", start, path, "scan", "--json", large_history)
     monkeypatch.setattr(survey, "cores", lambda: 1)
     shutil.rmtree(overloop.home("scan-cache"), ignore_errors=True)
-    assert done.stderr.split()[:1] == [b"4"] and json.loads(done.stdout) == report("scan", large_history)
+    assert done.stderr.split()[:1] == [b"4"]
+    assert json.loads(done.stdout) == report("scan", large_history)
     assert json.loads(done.stdout)["requests"] == 12
 
 
@@ -257,7 +267,8 @@ def test_a_system_that_runs_no_processes_still_gets_its_report(large_history, mo
     refused = []
     monkeypatch.setattr(survey, "cores", lambda: 2)
     monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", refuse)
-    assert report("scan", large_history)["requests"] == 12 and refused
+    assert report("scan", large_history)["requests"] == 12
+    assert refused
 
 
 ODD_VALUES = [
