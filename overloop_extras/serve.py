@@ -1,12 +1,17 @@
 """The `serve` command: one process answers all the hook events of a Claude Code, for the plugin.
 
 It first prints a greeting. Then each line of stdin is a hook's input, and gets one line on stdout: the hook's output,
-or `{}`. It ends when stdin does, and can be killed at any time.
+or `{}`. It ends when stdin does, or on SIGTERM.
+
+It can be killed at any time, because what is on disk is never behind. The run, with its budget and its halt, is
+written after every event. The agents' histories, which justify every block and cost the most to write, are only in
+memory until the process leaves the session. So whoever comes next finds either a whole history or none.
 """
 
 from __future__ import annotations
 
 import os
+import signal
 import sys
 
 import overloop
@@ -21,9 +26,6 @@ if TYPE_CHECKING:
 
 # The plugin's own event: some events of this session were let through unjudged.
 EVENTS_LOST = "EventsLost"
-# Reading and writing the state would be most of what these events cost, so it is written only so often.
-FREQUENT_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch")
-UNSAVED_EVENTS = 30
 
 
 class Plugin(overloop.ClaudeCode):
@@ -40,14 +42,12 @@ class Plugin(overloop.ClaudeCode):
 
 
 class KeptState(overloop.State):
-    """A session's state, kept in memory from one event to the next. Its file may be some events behind."""
-
-    may_wait = False  # The event being judged need not be written at once.
+    """A session's state, kept in memory from one event to the next. Its file has no histories until `hand_over`."""
 
     def __init__(self, origin: overloop.Origin, faults: int) -> None:
         super().__init__(origin, faults)
         self.header = b""  # The file's first line as this process wrote it. It changes whenever the file does.
-        self.unsaved_events = 0
+        self.is_final = False
 
     def header_on_disk(self) -> bytes:
         """Return the file's first line."""
@@ -66,24 +66,28 @@ class KeptState(overloop.State):
     def turn_to(self, origin: overloop.Origin) -> None:
         """Unpack an agent's history in the place of the last one's."""
         if origin.agent != self.origin.agent:
-            self.others = self.packed_histories(overloop.STATE_BYTES)
+            self.others = super().packed_histories(overloop.STATE_BYTES)
             self.key = overloop.digest(origin.agent)
             packed = self.others.pop(self.key, None)
             self.history = overloop.unpack(packed[1]) if packed else overloop.History()
         self.origin = origin
 
+    def packed_histories(self, room: int) -> dict[str, tuple[int, bytes]]:
+        """Return the histories to be written: none, while a later event could still make them untrue."""
+        return super().packed_histories(room) if self.is_final else {}
+
     def save(self, has_budget: bool) -> None:
-        """Write the state, unless that can wait. A budget must lose no call, and another process may tell of a halt."""
-        self.unsaved_events += 1
-        is_needed = has_budget or self.run.halt_reason or not self.header
-        if self.may_wait and not is_needed and self.unsaved_events < UNSAVED_EVENTS:
-            return
-        # The file counts one more change, so that whoever reads it blocks nothing for what it may have missed.
-        self.run.changes += 1
+        """Write the state, and note how the file then looks."""
         super().save(has_budget)
-        self.run.changes -= 1
         self.header = self.header_on_disk()
-        self.unsaved_events = 0
+
+    def hand_over(self) -> None:
+        """Write the histories too, unless a fault or another process has overtaken them."""
+        session = self.origin.session
+        with overloop.lock(overloop.session_file(session, f"{self.faults}.lock")):
+            if self.is_current(self.origin, overloop.count_faults(session)):
+                self.is_final = True
+                self.save(has_budget=False)  # The meter's own copy is up to date.
 
 
 class Server:
@@ -93,7 +97,6 @@ class Server:
         self.host = Plugin()
         self.locks: dict[str, BinaryIO] = {}
         self.state: KeptState | None = None
-        self.event_name = ""
 
     def answer(self, line: bytes) -> bytes:
         """Return the line that answers a line."""
@@ -105,10 +108,11 @@ class Server:
         session = host.origin(payload).session
         if payload["hook_event_name"] == EVENTS_LOST:
             raise overloop.OverloopError("the plugin's process did not answer in time, and was started again")
+        if self.state and self.state.origin.session != session:
+            self.put_state_away()
         if payload["hook_event_name"] == "SessionStart" and session not in self.locks:
             self.release_sessions()  # Claude Code has left them, and another may resume them without the plugin.
         self.claim(session)
-        self.event_name = payload["hook_event_name"]
         return overloop.handle(payload, host, self.state_of)
 
     def state_of(self, origin: overloop.Origin, faults: int) -> overloop.State:
@@ -116,8 +120,16 @@ class Server:
         if not self.state or not self.state.is_current(origin, faults):
             self.state = KeptState(origin, faults)
         self.state.turn_to(origin)
-        self.state.may_wait = self.event_name in FREQUENT_EVENTS
         return self.state
+
+    def put_state_away(self) -> None:
+        """Save the state that is in memory, and forget it. If that fails, its agents only start afresh."""
+        state, self.state = self.state, None
+        try:
+            if state:
+                state.hand_over()
+        except (overloop.OverloopError, OSError) as error:
+            overloop.log_error(str(error))
 
     def claim(self, session: str) -> None:
         """Take a session's lock, unless it is held here already."""
@@ -144,8 +156,15 @@ def lines_of(stream: BinaryIO) -> Iterator[bytes]:
         yield line
 
 
+def end_input(*_: object) -> None:
+    """Put an empty file in the place of stdin, so that the process ends as usual, after the event that it is on."""
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
+
+
 def answer_lines(source: BinaryIO, sink: BinaryIO) -> None:
     """Greet, then answer each line until there are no more."""
+    signal.signal(signal.SIGTERM, end_input)
     server = Server()
     greeting = {"version": overloop.FORMAT, "overloop": overloop.__version__, "python": sys.executable}
     try:
@@ -154,6 +173,7 @@ def answer_lines(source: BinaryIO, sink: BinaryIO) -> None:
         for line in lines_of(source):
             sink.write(server.answer(line))
             sink.flush()
+        server.put_state_away()  # Not after an error: a history must hold no answer that was never delivered.
     finally:
         server.release_sessions()
 

@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import FAILURE, LONG, ROOT, Agent, build_log, configure, report, totals
+from support import FAILURE, LONG, ROOT, Agent, build_log, cli, configure, report, totals
 
 import overloop
-from overloop_extras import serve
 
 
 class Process:
@@ -27,6 +26,14 @@ class Process:
 
     def kill(self):
         self.child.kill()
+        self.child.communicate()
+
+    def close(self):
+        self.child.communicate()
+
+    def terminate(self):
+        self.child.terminate()
+        self.child.wait(60)  # Its input is still open.
         self.child.communicate()
 
 
@@ -52,10 +59,8 @@ def start():
 
 
 @pytest.fixture
-def server():
-    server = serve.Server()
-    yield server
-    server.release_sessions()
+def server(start):
+    return start()
 
 
 def test_it_greets_answers_each_line_and_ends_with_its_input(start):
@@ -129,21 +134,73 @@ def test_the_verdicts_are_those_of_the_hook(server, project, seed):
     assert {"deny", "replace"} <= set(hooked)
 
 
-def test_a_killed_server_never_leaves_a_history_that_would_block_a_fix(start):
+# Windows has no SIGTERM: there `terminate` kills.
+ORDERLY_ENDS = [Process.close] if sys.platform == "win32" else [Process.close, Process.terminate]
+ENDS = [*ORDERLY_ENDS, Process.kill]
+
+
+def restart(agent, start, end):
+    end(agent.server)
+    agent.server = start()
+
+
+@pytest.mark.parametrize("end", ORDERLY_ENDS)
+def test_a_server_that_is_asked_to_end_hands_over_every_agents_history(start, end):
+    agent = Served(start())
+    subagent = Served(agent.server, agent="one")
+    agent.bash("cat status", LONG)
+    subagent.bash("cat other", LONG)
+    end(agent.server)
+    assert agent.server.child.returncode == 0
+    agent.server = subagent.server = start()
+    assert agent.bash("cat status", LONG).action == "replace"
+    assert subagent.bash("cat other", LONG).action == "replace"
+
+
+@pytest.mark.parametrize("end", ENDS)
+@pytest.mark.parametrize("earlier_end", ENDS)
+def test_after_a_restart_an_output_is_not_called_identical_to_one_that_was_superseded(start, earlier_end, end):
+    agent = Served(start())
+    agent.bash("cat status", LONG + "PASSED")
+    assert agent.bash("cat other", LONG).action == ""
+    assert agent.bash("cat other", LONG).action == "replace"
+    agent.send("SubagentStop", agent_id="one")
+    restart(agent, start, earlier_end)
+    agent.bash("cat status", LONG + "BROKEN")
+    restart(agent, start, end)
+    assert agent.bash("cat status", LONG + "PASSED").action == ""
+
+
+@pytest.mark.parametrize("end", ENDS)
+def test_a_restart_never_leaves_a_history_that_would_block_a_fix(start, end):
     agent = Served(start())
     assert agent.fail(times=3)[-1] == "deny"
+    restart(agent, start, Process.close)
     agent.edit()
-    agent.server.kill()
-    agent.server = start()
+    restart(agent, start, end)
     assert agent.fail(times=3) == ["", "", "deny"]
 
 
-def test_a_killed_server_forgets_no_call_of_a_budget(start):
+def test_a_server_that_ends_does_not_write_over_what_another_has_seen(start):
+    first, second = Served(start()), Served(start())
+    first.fail(times=2)
+    second.edit()
+    second.server.close()
+    restart(first, start, Process.close)
+    assert first.fail(times=3) == ["", "", "deny"]
+
+
+def test_sessions_that_take_turns_are_each_guarded(server):
+    agents = [Served(server, session=name) for name in ("one", "two")]
+    assert [agent.fail()[0] for agent in agents * 3] == ["", "", "", "", "deny", "deny"]
+
+
+@pytest.mark.parametrize("end", ENDS)
+def test_a_restart_forgets_no_call_of_a_budget(start, end):
     configure(budget_calls=100)
     agent = Served(start())
     ran = [agent.bash(f"touch {number}").ran for number in range(55)]
-    agent.server.kill()
-    agent.server = start()
+    restart(agent, start, end)
     ran += [agent.bash(f"touch {number}").ran for number in range(55, 120)]
     assert sum(ran) == 100
 
@@ -189,7 +246,7 @@ def test_a_spill_is_put_where_claude_code_may_read_it_and_goes_when_deleted(serv
     assert str(copy) in shown
     assert copy.read_text() == Path(spill["path"]).read_text() == log
     assert agent.bash(f"make -f '{copy}'", log + "more").action == ""
-    assert overloop.main(["spills", "delete", spill["id"]]) == 0
+    assert cli("spills", "delete", spill["id"]).code == 0
     assert not os.path.exists(copy)
 
 
