@@ -123,6 +123,18 @@ def test_a_halt_outlasts_the_start_of_a_parallel_call(copilot):
     assert copilot.permission()["interrupt"] is True
 
 
+def test_an_invalid_call_stays_blocked_and_a_valid_one_is_still_halted(copilot):
+    def attempt(number):
+        use = {"tool_name": "Bash", "tool_input": {"command": "ls", "mode": "later", "description": f"Try {number}"}}
+        if not (action := copilot.send("PreToolUse", **use).get("permissionDecision", "")):
+            copilot.send("PostToolUseFailure", **use, error='"mode": Invalid enum value.')
+        return action
+
+    assert [attempt(number) for number in range(9)] == ["", ""] + ["deny"] * 7
+    assert totals()["halts"] == 0
+    assert [copilot.run() for _ in range(6)] == ["", "", "deny", "deny", "deny", "halt"]
+
+
 def test_the_person_can_be_asked(copilot):
     configure(mode="ask")
     assert [copilot.run() for _ in range(3)] == ["", "", "ask"]

@@ -272,6 +272,18 @@ class TestCopilot:
         (home / ".copilot" / "mcp-config.json").write_text(json.dumps({"mcpServers": {"demo": server}}))
         assert verdicts(play(*[call("demo-emit", fail=True)] * 8)).replace("w", ".") == ".....-"
 
+    @pytest.mark.parametrize(
+        ("invalid", "expected"),
+        [(COPILOT.shell("ls", mode="later"), "..BBBBBBBB."), (call("demo-missing"), "..w..BBBBB.")],
+        ids=["bad-argument", "unknown-tool"],
+    )
+    def test_an_invalid_call_cannot_be_halted_and_stays_blocked(self, agent, play, invalid, expected):
+        played = play(*[invalid] * 10, agent.shell("sh check.sh"))
+        assert verdicts(played) == expected
+        assert "so interrupt it" in screen(played)
+        assert [incident["action"] for incident in report("incidents")["incidents"]] == ["deny"]
+        assert totals()["halts"] == 0
+
     @pytest.mark.parametrize("kind", ["search", "edit"])
     def test_a_loop_that_needs_no_permission_is_halted_at_the_next_command(self, agent, play, kind):
         step = call("grep", pattern="wrong") if kind == "search" else agent.edit("value.txt", "no such line", "right")

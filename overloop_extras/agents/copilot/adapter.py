@@ -50,8 +50,9 @@ EVENTS = (
     "Stop",
 )
 # Only a PermissionRequest can end the turn. These tools get one whatever is allowed, unless PreToolUse has denied them.
-# An edit gets one only if it would apply.
+# An edit gets one only if it would apply, and an invalid call gets none.
 ASKS_PERMISSION = ["Bash", "PowerShell", "mcp__*"]
+FROM_A_SERVER = "MCP server "  # Any other error of these tools means that Copilot found the call invalid.
 REPLACEABLE = ("shell", "search", "remote")
 FROM_PROJECT = "project"  # The argument with which a project's entry runs the hook.
 PREVIEW_MARGIN = 40  # A preview can run a little over its room, and is dropped if it is no shorter than Copilot's own.
@@ -112,6 +113,12 @@ def call_in(payload: Json) -> Call:
     return call
 
 
+def fault_of(payload: Json) -> str:
+    """Name the note that says why Copilot finds a call invalid. A new description makes no new call."""
+    call = call_in(payload)
+    return f"fault of {session_of(payload)} {call.tool} {sorted({**call.input, 'description': ''}.items())}"
+
+
 def text_in(payload: Json) -> str:
     """Return what the model is about to be shown of a call that succeeded."""
     return str(field(field(payload, "tool_result", dict), "text_result_for_llm"))
@@ -150,6 +157,8 @@ def events_of_call(payload: Json) -> list[Event]:
         return [CallStarting(call)]
     if name == "PostToolUseFailure":
         result = Result("failed", field(payload, "error"))
+        if listed(call.tool, ASKS_PERMISSION) and not result.text.startswith(FROM_A_SERVER):
+            note(fault_of(payload), result.text)
     elif "tool_result" in payload:
         result = result_in(payload, call)
     else:
@@ -224,6 +233,8 @@ class Copilot(ScriptHost):
 
     def read(self, payload: Json) -> list[Event]:
         name = event_name(payload)
+        # An invalid call would wait in vain for its PermissionRequest, so it is blocked in place of a halt.
+        self.can_halt = name != "PreToolUse" or not recall(fault_of(payload))
         if name in ("PreToolUse", "PostToolUse", "PostToolUseFailure"):
             return [] if field(payload, "tool_name") in tools.UNGUARDED else events_of_call(payload)
         if name == "PermissionRequest":
