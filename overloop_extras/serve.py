@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
     from overloop import Json
 
-# The plugin's own event: some events of this session were let through unjudged.
+# The plugin's own event: some events of this session were let through unjudged. With `"expected": true` that is
+# no fault, as when the plugin is loaded in the middle of a session.
 EVENTS_LOST = "EventsLost"
 
 
@@ -107,7 +108,10 @@ class Server:
         """Take one payload through the guards."""
         session = host.origin(payload).session
         if payload["hook_event_name"] == EVENTS_LOST:
-            raise overloop.OverloopError("the plugin's process did not answer in time, and was started again")
+            if not payload.get("expected"):
+                raise overloop.OverloopError("the plugin's process did not answer in time, and was started again")
+            overloop.note_fault(session)
+            return overloop.Decision()
         if self.state and self.state.origin.session != session:
             self.put_state_away()
         if payload["hook_event_name"] == "SessionStart" and session not in self.locks:

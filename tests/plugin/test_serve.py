@@ -214,6 +214,26 @@ def test_lost_events_clear_the_history(server, data):
     assert "did not answer" in (data / "errors.log").read_text()
 
 
+def test_an_expected_gap_clears_a_saved_history_and_is_no_error(start, data):
+    agent = Served(start())
+    agent.bash("cat status", LONG)
+    restart(agent, start, Process.close)
+    assert agent.send("EventsLost", expected=True) == {}
+    assert agent.bash("cat status", LONG).action == ""
+    assert not (data / "errors.log").exists()
+
+
+@pytest.mark.logs_errors
+@pytest.mark.parametrize("expected", [False, True])
+def test_a_budget_outlasts_lost_events(server, expected):
+    configure(budget_calls=5)
+    agent = Served(server)
+    ran = [agent.bash(f"touch {number}").ran for number in range(3)]
+    agent.send("EventsLost", expected=expected)
+    ran += [agent.bash(f"touch {number}").ran for number in range(3, 8)]
+    assert sum(ran) == 5
+
+
 def test_the_settings_hooks_stand_down_only_while_a_session_is_served(start):
     process = start()
     Served(process).prompt()
