@@ -4,9 +4,10 @@ import json
 import time
 
 import pytest
-from support import Agent, cli, configure, hook_here, report, totals
+from support import FAILURE, Agent, cli, configure, hook_here, report, totals
 
 import overloop
+from overloop_extras.agents.codex.adapter import HOST as CODEX
 
 
 def work(agent, count):
@@ -152,3 +153,29 @@ def test_a_prompt_that_cannot_be_read_still_starts_a_new_budget(agent):
     assert work(agent, 3)[2] == "halt"
     hook_here(b'{"session_id": "session", "hook_event_name": "UserPromptSubmit", "prompt": ')
     assert work(agent, 1) == [""]
+
+
+def test_a_subagents_messages_do_not_reset_the_budget(agent):
+    configure(budget_calls=6)
+    agent.prompt()
+    results = []
+    for n in range(8):
+        results.append(Agent(agent="helper").bash(f"make {n}", FAILURE))
+        agent.prompt(f'<agent-message from="helper">Failed {n} times</agent-message>')
+    assert [result.ran for result in results] == [True] * 6 + [False] * 2
+    assert totals()["runs"] == 1
+
+
+@pytest.mark.usefixtures("clock")
+def test_where_no_hook_can_halt_the_person_is_told_once_that_a_budget_is_spent(project):
+    configure(budget_calls=1)
+
+    def start(number):
+        call = {"tool_name": "Bash", "tool_input": {"command": f"ls {number}"}, "tool_use_id": f"id{number}"}
+        payload = {"session_id": "session", "cwd": str(project), "hook_event_name": "PreToolUse", **call}
+        return json.loads(overloop.respond(json.dumps(payload).encode(), CODEX).stdout)
+
+    _, second, third = map(start, range(3))
+    assert "is spent. Codex cannot be stopped by a hook, so interrupt it." in second["systemMessage"]
+    assert third["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert "systemMessage" not in third

@@ -5,9 +5,8 @@ import os
 import time
 
 import pytest
-from support import LONG, Agent, configure, posix_only, totals
-
-BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
+from guarding import BIG, actions, look_around
+from support import FAILURE, LONG, Agent, configure, posix_only, totals
 
 
 @pytest.fixture
@@ -195,3 +194,73 @@ def test_a_version_that_answers_a_re_read_itself_is_left_to_it(agent, file, monk
 def test_so_is_one_that_has_been_seen_to(agent, file):
     agent.call("Read", {"file_path": "other"}, "File unchanged", {"type": "file_unchanged"})
     assert [agent.read(file).action for _ in range(2)] == ["", ""]
+
+
+def test_a_read_after_a_rewind_and_the_persons_command(agent, project):
+    (project / "a").write_text(BIG)
+    agent.base["prompt_id"] = "first"
+    agent.read(project / "a")
+    agent.base["prompt_id"] = "second"
+    assert actions([agent.read(project / "a"), agent.read(project / "a")]) == ["", "deny"]
+
+
+def test_each_of_many_blocked_reads_can_be_asked_for_again(agent, project):
+    usage = {"type": "assistant", "message": {"id": "m", "usage": {"input_tokens": 20000}}}
+    (project / "session.jsonl").write_text(json.dumps(usage) + "\n")
+    agent.base["transcript_path"] = str(project / "session.jsonl")
+    for n in range(45):
+        (project / str(n)).write_text(f"{n}{BIG}")
+    laps = [agent.finish(*(agent.start_read(project / str(n)) for n in range(45))) for _ in range(3)]
+    assert [{result.ran for result in lap} for lap in laps] == [{True}, {False}, {True}]
+
+
+def test_a_slow_read_loop_ends_though_blocks_invite_it_again(agent, project, clock):
+    (project / "a").write_text(BIG)
+    results = []
+    for _ in range(10):
+        results.append(agent.read(project / "a").action)
+        clock[0] += 25
+    assert results[-1] == "halt"
+
+
+@pytest.mark.parametrize("names", ["p", "pn"])
+def test_a_plan_that_is_read_after_each_compaction(agent, project, names):
+    for name in names:
+        (project / name).write_text(name + LONG)
+    for _ in range(8):
+        assert [agent.read(project / name).person for name in names] == [""] * len(names)
+        agent.compact()
+
+
+def test_a_fetch_that_met_a_503(agent):
+    def fetch(code):
+        return agent.call("WebFetch", {"url": "https://example.com"}, LONG, {"code": code, "result": LONG})
+
+    assert actions([fetch(503), fetch(503), fetch(200), fetch(200)]) == ["", "", "", "deny"]
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize(("context", "action"), [(79999, "deny"), (80000, "")])
+def test_an_old_fetch_is_blocked_only_if_it_is_over_a_fortieth_of_the_context(agent, project, context, action):
+    row = {"type": "assistant", "message": {"usage": {"cache_read_input_tokens": context}}}
+    (project / "session.jsonl").write_text(json.dumps(row) + "\n")
+    agent.base["transcript_path"] = str(project / "session.jsonl")
+    page_of_2000_tokens = "word" * 2000
+    agent.call("WebFetch", {"url": "https://example.com"}, page_of_2000_tokens)
+    look_around(agent, 5)
+    assert agent.call("WebFetch", {"url": "https://example.com"}, page_of_2000_tokens).action == action
+
+
+@pytest.mark.usefixtures("clock")
+def test_an_output_is_shown_again_when_the_call_has_failed_in_between(agent):
+    assert [agent.bash("./report", text).shown for text in (LONG, FAILURE, LONG)] == [LONG, FAILURE, LONG]
+
+
+@pytest.mark.usefixtures("clock")
+def test_a_note_replaces_only_an_output_that_is_longer(agent):
+    def second_showing(size):
+        return [agent.bash(f"head -c {size} a", "x" * size).shown for _ in range(2)][1]
+
+    note = second_showing(1000)
+    assert note.startswith("overloop: ")
+    assert [second_showing(len(note)), second_showing(len(note) + 1)] == ["x" * len(note), note]

@@ -1,0 +1,196 @@
+"""The `repeat` rule: what counts as the same call with the same result, and what is said of it."""
+
+import pytest
+from guarding import BIG, REFUSED, actions, all_ran, mcp, start_task
+from support import FAILURE, LONG
+
+import overloop
+
+
+def test_what_makes_two_calls_the_same(agent):
+    def attempt(**tool_input):
+        return agent.call("Bash", tool_input, FAILURE, failed=True).action
+
+    assert [attempt(command="make", description=text) for text in "abc"] == ["", "", "deny"]
+    long = "make " + "x" * 3000
+    assert "deny" not in [attempt(command=f"{long}{n}{long}") for n in range(3)]
+    for folder in "abc":
+        agent.base["cwd"] = f"/{folder}"
+        assert attempt(command="make") != "deny"
+
+
+def test_results_within_one_message_count(agent):
+    presses = agent.finish(*(agent.start_bash("tmux send-keys Down") for _ in range(5)))
+    pages = agent.finish(*(agent.start_bash("./next-page", f"{LONG}{n}") for n in range(5)))
+    assert all(result.ran for result in presses + pages)
+
+
+def test_an_unreported_result_counts_only_for_bash_and_reads(agent):
+    def thrice(tool, tool_input):
+        return [agent.start(tool, tool_input, "", refused=True)[1].action for _ in range(3)][2]
+
+    assert [thrice("Bash", {"command": "make"}), thrice("Grep", {"pattern": "a"})] == ["deny", "deny"]
+    assert [thrice("Agent", {"prompt": "go"}), thrice("mcp__a__next", {})] == ["", ""]
+
+
+def test_an_acknowledgement_gets_ten_and_twenty(agent):
+    actions = [agent.bash("git reset --soft HEAD~1").action for _ in range(21)]
+    assert (actions.index("warn"), actions.index("deny")) == (10, 20)
+
+
+def test_key_presses_that_each_show_something_new_are_never_a_loop(agent):
+    for page in range(30):
+        assert agent.bash("tmux send-keys Down").action == ""
+        agent.bash(f"cat screen{page}", f"page {page}")
+
+
+def test_a_no_op_is_told_to_end_the_turn(agent):
+    assert "end your turn" in [agent.bash("true") for _ in range(3)][2].context
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("failed in 0.31s", "failed in 12.07s"),
+        ("took 5 ms (1m3.5s)", "took 61 ms (2m0.1s)"),
+        ("2026-01-02T10:00:01.5Z boom", "2026-01-02T10:07:44.1Z boom"),
+        ("2026-01-02 10:00:01,123 boom", "2026-01-02 10:00:09,871 boom"),
+        ("<Cart at 0x7f3a10>", "<Cart at 0x55d0ff>"),
+        ("in /tmp/tmpab_cdefg/x.py", "in /tmp/tmpzzqx1234/x.py"),
+        ("build -\b|\berror", "build -\b|\b/\berror"),
+        ("after 0 ms: refused", "after 12 ms: refused"),
+        ("10%\r55%\r100% 3.1 MB/s", "70%\r100% 8.0 MB/s"),
+    ],
+)
+def test_masking_hides_what_always_changes(first, second):
+    assert overloop.mask(first) == overloop.mask(second)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("3 failed", "2 failed"),
+        ("got a 3x4 matrix", "got a 5x4 matrix"),
+        ("coverage 71%", "coverage 74%"),
+        ("a.py:10:14: error", "a.py:12:14: error"),
+        ("expected 1000000 rows", "expected 1000001 rows"),
+        ("test_case1 failed", "test_case2 failed"),
+        ("/tmp/project/a.py", "/tmp/project/b.py"),
+        ("needs version 1.2.3", "needs version 1.2.4"),
+    ],
+)
+def test_masking_keeps_what_matters(first, second):
+    assert overloop.mask(first) != overloop.mask(second)
+
+
+def test_a_failure_that_differs_only_in_its_clock_is_sure(agent):
+    texts = [f"Exit code 1\n10:00:0{n} error at 0x7f{n}0 in /tmp/tmpab{n}/x\n1 failed in 0.{n}s" for n in range(3)]
+    assert actions(agent.bash("pytest", text) for text in texts) == ["", "", "deny"]
+
+
+def test_a_piped_failure_that_prints_its_duration(agent):
+    texts = [f"FAILED t.py::a - KeyError: 'x'\n{LONG[:300]}\n1 failed in 0.{n + 10}s" for n in range(6)]
+    results = [agent.bash("pytest -q 2>&1 | tail", text) for text in texts]
+    assert actions(results) == ["", "", "deny", "deny", "deny", "halt"]
+
+
+@pytest.mark.parametrize("counter", ["\n[rerun: b{}]", "\n\n[result-id: r{}]"])
+@pytest.mark.parametrize("text", [FAILURE, "src/a.py"])
+def test_a_counter_after_each_result(agent, counter, text):
+    assert actions(agent.bash("grep -l a src", text + counter.format(n)) for n in range(3)) == ["", "", "deny"]
+
+
+def test_a_failure_that_only_says_what_it_was_starting_is_sure(agent):
+    assert actions(agent.bash("./etl", "Exit code 137\nProcessing users.csv\nKilled") for _ in range(3))[2] == "deny"
+
+
+def test_a_third_attempt_that_differs_gets_no_warning(agent):
+    assert actions(agent.bash("git push", text) for text in (REFUSED, REFUSED, "Everything up-to-date")) == [""] * 3
+
+
+def test_equal_requests_in_one_message_are_meant_even_after_a_trial(agent):
+    agent.bash("curl localhost", LONG[:300])
+    assert (
+        actions(agent.finish(*(agent.start_bash("curl localhost", LONG[:300]) for _ in range(12)))).count("deny") == 0
+    )
+
+
+def test_many_key_presses_in_one_message(agent):
+    assert actions(agent.finish(*(agent.start_bash("tmux send-keys Down") for _ in range(25)))) == [""] * 25
+
+
+def test_a_call_that_never_ran_is_no_evidence(agent):
+    for _ in range(2):
+        agent.refused("Bash", {"command": "make"}, "Auto mode is unavailable. Wait briefly and try this again.")
+    assert agent.fail("make", times=3) == ["", "", "deny"]
+
+
+def test_a_setter_with_one_long_reply(agent):
+    assert all_ran([mcp(agent, LONG, "mcp__ui__set", theme=value) for value in "abacadaeafag"])
+
+
+def test_a_mock_up_beside_each_screenshot(agent, project):
+    (project / "mock.png").write_bytes(b"png")
+    image = {"type": "image", "file": {"base64": "cG5n"}}
+    results = []
+    for n in range(3):
+        results.append(agent.call("Read", {"file_path": "mock.png"}, [{"type": "image"}], image))
+        results.append(agent.bash(f"cat shot{n}.txt", f"shot {n}"))
+    assert all_ran(results)
+
+
+@pytest.mark.skipif("os.name == 'nt'", reason="Windows has shorter paths")
+def test_a_changed_file_with_a_very_long_path(agent, project):
+    (folder := project.joinpath(*["f" * 100] * 5)).mkdir(parents=True)
+    results = []
+    for n in range(4):
+        (folder / "a").write_text(f"{n}{BIG}")
+        results.append(agent.read(folder / "a"))
+    assert actions([*results, agent.read(folder / "a")]) == [""] * 4 + ["deny"]
+
+
+def test_changing_output_that_merely_mentions_an_error_is_no_loop(agent):
+    texts = [f"12:00:{n + 10} ERROR retry\n{LONG[:300]}" for n in range(8)]
+    assert actions(agent.bash("docker logs app | tail", text) for text in texts) == [""] * 8
+
+
+@pytest.mark.usefixtures("clock")
+def test_a_count_of_no_errors_leaves_an_acknowledgement_patient(agent):
+    assert [agent.bash("./import-next", "Done: 0 errors").action for _ in range(8)] == [""] * 8
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda agent, n: agent.call("TaskUpdate", {"taskId": str(n)}, f"Updated task {n}"),
+        lambda agent, n: agent.bash("git branch --show-current", "main"),
+        lambda agent, n: [agent.bash(f"cat {n}{name}", f"{n}{name}") for name in "abcdef"],
+    ],
+    ids=["a to-do", "the branch", "six reads"],
+)
+def test_what_only_looks_busy_does_not_hide_a_loop(agent, between):
+    assert "halt" in [action for n in range(10) for action in (agent.fail()[0], between(agent, n))]
+
+
+def test_a_plan_that_is_looked_at_between_stretches_of_reading(agent):
+    for n in range(9):
+        assert agent.bash("cat plan.md", "- read the code").action == ""
+        assert all_ran([agent.bash(f"cat {n}{name}", f"{n}{name}") for name in "abcdef"])
+
+
+def test_a_repeated_read_that_shows_something_new_is_progress(agent):
+    for log in ("starting", "ready"):
+        agent.fail()
+        agent.bash("cat log", log)
+    assert [agent.bash("make deploy", FAILURE).ran for _ in range(3)] == [True, True, False]
+
+
+@pytest.mark.usefixtures("clock")
+def test_the_name_of_an_argument_is_quoted_up_to_40_characters(agent):
+    results = [agent.call("mcp__db__put", {"k" * 5000: 1}, "No such column", failed=True) for _ in range(3)]
+    assert f'`{{"{"k" * 40}":1}}`' in results[2].context
+
+
+def test_a_command_that_hangs_again_and_again(agent):
+    results = [start_task(agent, "npm test", f"b{n}", timedOutAfterMs=120000) for n in range(5)]
+    assert actions(results) == ["", "", "warn", "", ""]

@@ -1,0 +1,79 @@
+"""Loops within subagents, between them, and beside them."""
+
+import hashlib
+
+import pytest
+from support import Agent
+
+
+def delegate(agent, name, task="Fix the build.", status="completed"):
+    tool_input = {"description": "fix the build", "prompt": task}
+    return agent.start("Agent", tool_input, f"agentId: {name}", {"agentId": name, "status": status})
+
+
+def test_one_task_is_handed_down_and_down(agent):
+    agents = [agent, *(Agent(agent=f"sub{n}") for n in range(38))]
+    told = [delegate(each, f"sub{n}", status="async_launched")[1].person for n, each in enumerate(agents)]
+    assert [n for n, line in enumerate(told) if line] == [9]
+    assert '10 subagents: "fix the build"' in told[9]
+    assert not any(delegate(agent, f"other{n}", f"Review file {n}.")[1].person for n in range(12))
+
+
+@pytest.mark.parametrize("status", ["completed", "async_launched"])
+def test_the_parent_starts_the_same_looping_subagent(agent, status):
+    results = []
+    for n in range(3):
+        if status == "completed":
+            assert "halt" in Agent(agent=f"sub{n}").fail(times=6)
+        results += agent.finish(delegate(agent, f"sub{n}", status=status))
+        if status != "completed":
+            assert "halt" in Agent(agent=f"sub{n}").fail(times=6)
+    assert "subagents have been stopped 2 times" in results[2].context
+    assert 'subagent "fix the build" was stopped' in results[1].person
+    assert "No rule to make" in results[1].context
+
+
+def test_a_prompt_clears_a_tasks_record(agent):
+    for n in range(2):
+        Agent(agent=f"sub{n}").fail(times=6)
+        agent.finish(delegate(agent, f"sub{n}"))
+    agent.prompt("I fixed the Makefile.")
+    assert agent.finish(delegate(agent, "sub2"))[0].action == ""
+
+
+@pytest.mark.usefixtures("clock")
+def test_the_parent_learns_of_a_subagent_that_was_halted_for_rejected_calls(agent):
+    helper = Agent(agent="helper")
+    assert [helper.edit(rejected="String not found").action for _ in range(8)][-1] == "halt"
+    result = agent.bash("ls", "a.py")
+    assert "was stopped before it finished" in result.context
+    assert "rejected 8 times" in result.person
+
+
+@pytest.mark.parametrize("sibling", [lambda n: "make other", lambda n: f"pytest test_{n}.py"], ids=["loops", "works"])
+def test_a_loop_beside_a_busy_sibling_is_doubtful_and_still_ends(clock, sibling):
+    results = []
+    for n in range(9):
+        Agent(agent="sibling").bash(sibling(n), "Exit code 1\nno")
+        results += Agent(agent="looper").fail()
+        clock[0] += 1
+    assert all(action in ("", "warn") for action in results[:5])
+    assert results[-1] == "halt"
+
+
+def test_what_another_agent_did_before_the_first_attempt_casts_no_doubt(agent):
+    agent.bash("ls", "a")
+    Agent(agent="helper").bash("pip install a", "done")
+    assert agent.fail(times=3) == ["", "", "deny"]
+
+
+def test_one_subagent_of_100_loops(data, clock):
+    agents = [Agent(agent=f"sub{n}") for n in range(100)]
+    results = []
+    for lap in range(6):
+        for n, each in enumerate(agents[1:]):
+            noise = hashlib.sha256(f"{lap} {n}".encode()).hexdigest()
+            each.bash(f"grep -rn {noise * 4} src", "\n".join(f"{noise} {line}" for line in range(60)))
+        results += agents[0].fail()
+        assert sum(path.stat().st_size for path in data.glob("state/*")) < 256 << 10
+    assert results == ["", "", "deny", "deny", "deny", "halt"]

@@ -1,0 +1,26 @@
+"""Results and small moves that the tests of several guards share."""
+
+REFUSED = "Exit code 7\ncurl: (7) Failed to connect to localhost port 8000: Connection refused"
+TEST_FAILS = "Exit code 1\nFAILED tests/test_cart.py::test_total - assert 41 == 42\n1 failed in 0.31s"
+BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
+
+
+def actions(results):
+    return [result.action for result in results]
+
+
+def all_ran(results):
+    return all(result.ran for result in results)
+
+
+def start_task(agent, command, name="b1", **more):
+    return agent.bash(command, "", backgroundTaskId=name, **more)
+
+
+def mcp(agent, text, tool="mcp__jobs__get", failed=False, **tool_input):
+    return agent.call(tool, tool_input, text, failed=failed)
+
+
+def look_around(agent, calls, name="src"):
+    for number in range(calls):
+        agent.bash(f"ls {name}{number}", f"{name}{number}.py")
