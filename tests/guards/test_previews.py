@@ -91,7 +91,9 @@ def test_go_failures_whose_names_differ_only_in_digits(agent):
         failure = [f"    sum_test.go:{n}: got {n}, want {n + 1}", f"--- FAIL: TestSum{n} (0.00s)"]
         lines += [f"=== RUN   TestSum{n}", *(failure if n in (200, 300, 400) else [f"--- PASS: TestSum{n} (0.00s)"])]
     shown = agent.bash("go test -v ./... | cat", "\n".join(lines)).shown
-    assert all(f"--- FAIL: TestSum{n} " in shown and f"got {n}, want {n + 1}" in shown for n in (200, 300, 400))
+    for n in (200, 300, 400):
+        assert f"--- FAIL: TestSum{n} " in shown
+        assert f"got {n}, want {n + 1}" in shown
 
 
 def test_coloured_gcc(agent):

@@ -108,7 +108,8 @@ def test_nothing_is_withheld_that_differs_from_what_the_agent_has(project, moves
             result = agent.bash("cat file", text)
             if result.shown == text:
                 has[who]["cat"] = text
-            assert not result.ran or has[who].get("cat") == text
+            if result.ran:
+                assert has[who].get("cat") == text
         elif move == "compact":
             agent.compact()
             has[who] = {}
