@@ -4,6 +4,7 @@ For data that one hook process for each event cannot make: thousands of spills, 
 """
 
 import importlib
+import io
 import os
 import sys
 import tempfile
@@ -24,7 +25,8 @@ def main(pyz: str, spill_folder: str, days_ago: str) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as waiting, mock.patch("time.time", lambda: then):
         for start in range(0, len(events), BATCH):
             for event in events[start : start + BATCH]:
-                overloop.respond(event, overloop.ClaudeCode())
+                with mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(event))), mock.patch("os._exit", int):
+                    overloop.hook()  # It ends by os._exit, which here only returns.
             for spill in set(folder.glob("*.txt")) - earlier:
                 spill.rename(Path(waiting, spill.name))
         for spill in Path(waiting).iterdir():
