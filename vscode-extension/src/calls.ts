@@ -6,8 +6,16 @@ const FILE_TOOLS = new Set(["Read", "Edit", "MultiEdit", "Write", "NotebookEdit"
 const MCP_TOOL = /^mcp__(.+?)__(.+)$/;
 /** One word of a shell command, which may hold quotes, escapes and `$(...)`. */
 const WORD = String.raw`(?:"[^"]*"|'[^']*'|\\.|\([^()]*\)|[^\s"'\\();&|])+`;
-/** Each `cd FOLDER &&` at the start, as long as something follows. */
-const LEADING_CD = new RegExp(String.raw`^(?:\s*(?:cd|pushd) +${WORD}(?: +\d?>\S+)? *(?:&&|;|\n))+\s*(?=\S)`);
+const THEN = String.raw` *(?:&&|;|\n)`;
+/** Each of these prepares for a command, and does not say what it is. */
+const PREPARATIONS = [
+  String.raw`(?:cd|pushd) +${WORD}(?: +\d?>\S+)?${THEN}`,
+  String.raw`(?:(?:export|env) +)?[A-Za-z_]\w*=(?:${WORD})?(?:${THEN}|(?=\s))`,
+  String.raw`\$env:\w+ *= *${WORD}${THEN}`,
+  String.raw`\\(?=\s)`,
+];
+/** Those at the start, as long as something follows. */
+const PREAMBLE = new RegExp(String.raw`^(?:\s*(?:${PREPARATIONS.join("|")}))+\s*(?=\S)`);
 
 /** `cart.ts (src/shop)`: the name first, since a row is cut at its end. */
 function fileName(file: string, project: string): string {
@@ -18,7 +26,7 @@ function fileName(file: string, project: string): string {
 
 /** `target` is the call's command, path or pattern, or else its input as JSON, which is left out for an MCP tool. */
 export function callName(tool: string, target: string, project: string): string {
-  if (SHELLS.has(tool)) return target.replace(LEADING_CD, "") || tool;
+  if (SHELLS.has(tool)) return target.replace(PREAMBLE, "") || tool;
   if (FILE_TOOLS.has(tool)) return `${tool} ${fileName(target, project)}`;
   const [, server, name] = MCP_TOOL.exec(tool) ?? [];
   const toolName = server && name ? `${name} (${server})` : tool;

@@ -97,10 +97,14 @@ step("the Delete key deletes a whole selection", async () => {
   await eventually(() => assert.deepEqual(summaries(), ["npm run build", "make yesterday"]));
 });
 
-step("a row starts with the command or the MCP tool, and not with a change of folder", async () => {
+step("a row starts with the command or the MCP tool, and not with a change of folder or with variables", async () => {
   const names = new Map([
     [`cd "${sandbox.project}" && make quoted`, "make quoted"],
     ["cd web\\ shop/api; cd $(git rev-parse --show-toplevel) 2>/dev/null && make twice", "make twice"],
+    [`CI=1 EMPTY= FLAGS="-O2 -g" REV=$(git rev-parse HEAD) make variables V=1`, "make variables V=1"],
+    ["export CI=1 TZ=UTC && cd api && env LANG=C \\\n  TERM=dumb make exported", "make exported"],
+    ["API_TOKEN=f00dfeedf00dfeedf00dfeed make masked", "make masked"],
+    ["ONLY=variables", "ONLY=variables"],
     ["make first && cd out && make second", "make first && cd out && make second"],
   ]);
   for (const [command, name] of names) {
@@ -125,7 +129,7 @@ step("5,000 spills are listed, and the newest opens", async () => {
   const others = agent.spills().length;
   agent.spillMany(Array.from({ length: 5000 }, (_, i) => `make target${i}`));
   assert.equal(agent.spills().length, others + 5000);
-  await shows(ui.rows("Spills", "Today"), /5,006 spills/);
+  await shows(ui.rows("Spills", "Today"), /5,010 spills/);
   await ui.rows("Spills", "make target4999").click();
   await shows(ui.editor, /^make target4999 compiled/);
 });
