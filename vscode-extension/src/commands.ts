@@ -72,12 +72,10 @@ export function registerCommands(parts: Parts, extensionId: string): vscode.Disp
     command("refresh", () => store.refresh()),
     command("showLog", () => log.show()),
     command("openSettings", () => openSettings(extensionId)),
-    command("copySpillPath", async (row: Spill, rows?: SpillNode[]) =>
-      spillActions.copyPaths(await spills.chosen(row, rows)),
-    ),
+    command("copySpillPath", (row: Spill, rows?: SpillNode[]) => spillActions.copyPaths(spills.chosen(row, rows))),
     command("revealSpill", (row: Spill) => spillActions.reveal(row)),
-    command("deleteSpill", async (row?: Spill, rows?: SpillNode[]) =>
-      thenRefresh(spillActions.remove(cli, await spills.chosen(row, rows))),
+    command("deleteSpill", (row?: Spill, rows?: SpillNode[]) =>
+      thenRefresh(spillActions.remove(cli, spills.chosen(row, rows))),
     ),
     command("pruneSpills", () => thenRefresh(spillActions.prune(cli))),
     command("exportRegression", (given: Incident | vscode.Uri) => exportIncident(cli, incidentId(given), "catch")),

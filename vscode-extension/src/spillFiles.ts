@@ -62,9 +62,24 @@ class SpillFiles implements vscode.FileSystemProvider {
   }
 }
 
+/** A spill that has left the list can no longer be served, whoever deleted it. */
+function closeUnlisted(spills: readonly Spill[]): void {
+  const isUnlisted = ({ input }: vscode.Tab) =>
+    input instanceof vscode.TabInputText &&
+    input.uri.scheme === SCHEME &&
+    !spills.some(({ id }) => id === input.uri.query);
+  const tabs = vscode.window.tabGroups.all.flatMap((group) => group.tabs).filter(isUnlisted);
+  if (tabs.length > 0) void vscode.window.tabGroups.close(tabs, true);
+}
+
 export function registerSpillFiles(store: Store): vscode.Disposable {
-  return vscode.workspace.registerFileSystemProvider(SCHEME, new SpillFiles(store), {
-    isCaseSensitive: true,
-    isReadonly: new vscode.MarkdownString("A spill is a tool's saved output, and is read-only."),
-  });
+  return vscode.Disposable.from(
+    vscode.workspace.registerFileSystemProvider(SCHEME, new SpillFiles(store), {
+      isCaseSensitive: true,
+      isReadonly: new vscode.MarkdownString("A spill is a tool's saved output, and is read-only."),
+    }),
+    store.onDidChange(({ snapshot }) => {
+      if (snapshot) closeUnlisted(snapshot.spills);
+    }),
+  );
 }

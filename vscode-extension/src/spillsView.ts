@@ -85,11 +85,8 @@ export class SpillsView extends ListView<Spill, SpillNode> {
   }
 
   /** What a command is for. A menu passes its row, and any selection that the row is in; a key passes nothing. */
-  async chosen(row?: SpillNode, selection?: readonly SpillNode[]): Promise<Spill[]> {
-    if (row) return (selection ?? [row]).filter(isSpill);
-    // The arrow keys move the focus and leave the selection behind, and only the selection can be read.
-    if (this.view.selection.length <= 1) await vscode.commands.executeCommand("list.selectAndPreserveFocus");
-    return this.view.selection.filter(isSpill);
+  chosen(row?: SpillNode, selection?: readonly SpillNode[]): Spill[] {
+    return (row ? (selection ?? [row]) : this.view.selection).filter(isSpill);
   }
 
   /** Tooltips are made on hover, since there may be thousands of rows. */

@@ -74,23 +74,37 @@ step("several selected spills are deleted together, even when one is already gon
   assert.doesNotMatch(log(), /spills delete/);
 });
 
-step("the Delete key deletes the row that has the focus", async () => {
+step("the Delete key deletes the selected spill and not the focused one, and its tab closes", async () => {
   agent.spillMany(["make below"]);
   agent.spillMany(["make above"]);
   await ui.rows("Spills", "make above").click();
   await shows(ui.editor, /^make above/);
   await ui.page.keyboard.press("ArrowDown");
   await ui.page.keyboard.press("Delete");
-  await shows(ui.dialog, /Delete the spill of "make below"\?/);
+  await shows(ui.dialog, /Delete the spill of "make above"\?/);
   await ui.press("Delete", ui.dialog);
-  await ui.rows("Spills", "make below").waitFor({ state: "detached" });
-  assert.deepEqual(summaries(), ["make above", "npm run build", "make yesterday"]);
+  await ui.rows("Spills", "make above").waitFor({ state: "detached" });
+  await ui.tabs.filter({ hasText: "make above" }).waitFor({ state: "detached" });
+  assert.deepEqual(summaries(), ["make below", "npm run build", "make yesterday"]);
+});
+
+step("a spill that is deleted elsewhere loses its tab, and other spills keep theirs", async () => {
+  agent.spillMany(["make elsewhere"]);
+  await ui.command("View: Close All Editors");
+  for (const name of ["make elsewhere", "make below"]) {
+    await ui.rows("Spills", name).click();
+    await shows(ui.editor, new RegExp(`^${name}`));
+    await ui.activeTab.dblclick(); // Keeps it open.
+  }
+  await shows(ui.tabs, /^make elsewhere\.txt make below\.txt$/);
+  agent.overloop(["spills", "delete", path.basename(spillPath("make elsewhere"), ".txt")]);
+  await shows(ui.tabs, /^make below\.txt$/);
 });
 
 step("the Delete key deletes a whole selection", async () => {
   agent.spillMany(["make again"]);
   await ui.rows("Spills", "make again").click();
-  await ui.rows("Spills", "make above").click({ modifiers: ["Control"] });
+  await ui.rows("Spills", "make below").click({ modifiers: ["Control"] });
   await ui.page.keyboard.press("Delete");
   await shows(ui.dialog, /Delete 2 spills\?/);
   await ui.press("Delete", ui.dialog);
