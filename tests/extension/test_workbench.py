@@ -22,6 +22,8 @@ def what_is_missing():
     for program in ("node", "npm", "chromium", "unshare"):
         if not shutil.which(program):
             return f"{program} on PATH"
+    if not os.path.exists("/usr/bin/python3"):
+        return "/usr/bin/python3, to stand for the stub of a Mac"
     if not (ROOT / ".tools" / "code-server" / "share" / "code-server").is_dir():
         return "code-server in .tools/code-server (see docs/vscode.md)"
     if not (EXTENSION / "node_modules").is_dir() or not list((ROOT / "dist").glob("overloop-*.vsix")):

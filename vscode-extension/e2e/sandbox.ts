@@ -54,8 +54,15 @@ export class Sandbox {
 
   /** The sandbox starts with no Python on its PATH. */
   providePython(): void {
-    const link = path.join(this.bin, "python3");
-    if (!fs.existsSync(link)) fs.symlinkSync(this.python, link);
+    this.link("python3", this.python);
+  }
+
+  /** Puts a link on the sandbox's PATH, in the place of whatever had that name, and returns its path. */
+  link(name: string, target: string): string {
+    const file = path.join(this.bin, name);
+    fs.symlinkSync(target, `${file}.new`);
+    fs.renameSync(`${file}.new`, file);
+    return file;
   }
 
   /** Replaces overloop's own configuration. */

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import * as fs from "node:fs";
 import { networkInterfaces } from "node:os";
 import * as path from "node:path";
+import { writeMacExtension } from "./mac";
 import { EXTENSION, readIfAny, REPOSITORY, type Sandbox } from "./sandbox";
 
 const PREFIX = path.join(REPOSITORY, ".tools", "code-server");
@@ -41,6 +42,7 @@ export class Server {
     this.settingsFile = path.join(sandbox.folder("user-data/User"), "settings.json");
     this.pyz = path.join(this.extensions, `overloop.overloop-${version}`, "dist", "overloop.pyz");
     fs.writeFileSync(this.settingsFile, JSON.stringify(QUIET_WORKBENCH));
+    writeMacExtension(sandbox.folder("extensions/test.mac-1.0.0"));
     execFileSync(NODE, [...this.arguments(), "--install-extension", VSIX], { env: this.env(), stdio: "pipe" });
   }
 

@@ -1,3 +1,5 @@
+import { existsSync, realpathSync } from "node:fs";
+import * as path from "node:path";
 import { messageOf } from "./log";
 import { type Program, run } from "./process";
 import { SettingError } from "./settings";
@@ -9,11 +11,23 @@ const CANDIDATES: readonly Program[] = [
   { file: "python", args: [] },
   { file: "py", args: ["-3"] },
 ];
+const MAC_STUB = "/usr/bin/python3";
+const MAC_DEVELOPER_TOOLS = "/Library/Developer";
 
 export class NoPythonError extends Error {
   constructor(reasons: readonly string[]) {
     super(`overloop needs Python 3.${OLDEST_MINOR} or newer, and found none: ${reasons.join("; ")}.`);
   }
+}
+
+/** On a Mac without the developer tools, running its own `python3` opens a dialog. Another may be later on PATH. */
+function avoidingStub(file: string): string {
+  if (process.platform !== "darwin" || existsSync(MAC_DEVELOPER_TOOLS) || !existsSync(MAC_STUB)) return file;
+  const folders = (process.env.PATH ?? "").split(path.delimiter).filter((folder) => path.isAbsolute(folder));
+  const found = folders.map((folder) => path.resolve(folder, file)).filter((each) => existsSync(each));
+  const real = found.find((each) => realpathSync(each) !== realpathSync(MAC_STUB));
+  if (found.length > 0 && !real) throw new Error(`${file} is only a stub that offers Apple's developer tools`);
+  return real ?? file;
 }
 
 /** Returns the interpreter behind `program`, or throws the reason why it will not do. */
@@ -36,15 +50,18 @@ async function probe(program: Program, cwd: string): Promise<string> {
  */
 export async function findPython(configured: string | undefined, cwd: string): Promise<string> {
   if (configured) {
-    await probe({ file: configured, args: [] }, cwd).catch((error: unknown) => {
+    try {
+      const file = avoidingStub(configured);
+      await probe({ file, args: [] }, cwd);
+      return file;
+    } catch (error) {
       throw new SettingError("pythonPath", messageOf(error));
-    });
-    return configured;
+    }
   }
   const reasons: string[] = [];
   for (const candidate of CANDIDATES) {
     try {
-      return await probe(candidate, cwd);
+      return await probe({ ...candidate, file: avoidingStub(candidate.file) }, cwd);
     } catch (error) {
       reasons.push(messageOf(error));
     }

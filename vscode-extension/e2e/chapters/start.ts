@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import * as path from "node:path";
 import { buildLog } from "../agent";
+import { TOGGLE_MAC } from "../mac";
 import { readIfAny } from "../sandbox";
 import { agent, assertNoNotifications, chapter, log, sandbox, step, ui } from "../story";
 import { eventually, shows } from "../workbench";
@@ -19,6 +20,18 @@ step("with no Python, a click on the status item leads to the next step", async 
   await ui.press("Set Python Path", ui.welcome("Spills"));
   await shows(ui.settingsEditor, /Overloop: Python Path/);
   await ui.command("View: Close All Editors");
+});
+
+step("on a Mac with no developer tools, the stub in /usr/bin is not run", async () => {
+  // Here that file is a Python that works, so running it would end the warning.
+  const stub = sandbox.link("python3", "/usr/bin/python3");
+  assert.ok(fs.existsSync(stub), "this step needs /usr/bin/python3");
+  await ui.command(TOGGLE_MAC);
+  await ui.tooltip(ui.status, /python3 is only a stub/);
+  await shows(ui.status, /^overloop: no Python$/);
+  fs.rmSync(stub);
+  await ui.command(TOGGLE_MAC);
+  await ui.tooltip(ui.status, /python3 was not found/);
 });
 
 step("an old Python is passed over for py -3", async () => {
