@@ -99,7 +99,7 @@ export class Bridge {
   /** End the server. The next event starts another, with the environment as it is then. */
   renew(): Promise<void> {
     return this.inTurn(async () => {
-      await this.server?.stop();
+      await this.server?.finish(ANSWER_MS);
       this.server = undefined;
     });
   }

@@ -19,6 +19,7 @@ function engineOf($: EngineInterface): Engine {
     open: async (argv) => (await $.process.open({ argv, cwd: $.plugin.root, env: await $.process.hookEnv() })).token,
     send: (token, text) => $.process.send({ token, text }),
     read: (token) => $.process.read({ token }),
+    end: (token) => $.process.end({ token }),
     kill: (token) => $.process.signal({ token, signal: "SIGKILL" }).finally(() => $.process.close({ token })),
     after: (milliseconds, action) => $.clock.after(milliseconds, action),
     tell: (line) => $.ui.log(line),

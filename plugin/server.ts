@@ -7,6 +7,7 @@ export interface Engine {
   open(argv: string[]): Promise<Child>;
   send(child: Child, text: string): Promise<void>;
   read(child: Child): Promise<ChildPiece>;
+  end(child: Child): Promise<void>;
   kill(child: Child): Promise<void>;
   after(milliseconds: number, action: () => void): Timer;
   tell(line: string): void;
@@ -55,6 +56,11 @@ export class Server {
     return this.within(milliseconds, exchange).then(([, answer]) => answer);
   }
 
+  /** Close its input, so that it saves what it knows and exits. One that takes too long is killed. */
+  async finish(milliseconds: number): Promise<void> {
+    await this.within(milliseconds, this.exit()).catch(() => undefined);
+  }
+
   async stop(): Promise<void> {
     await this.engine.kill(this.child).catch(() => undefined); // It has already ended.
   }
@@ -72,6 +78,11 @@ export class Server {
       if (piece.stream === "stdout" && "text" in piece) line += piece.text;
     }
     return JSON.parse(line);
+  }
+
+  private async exit(): Promise<void> {
+    await this.engine.end(this.child);
+    while (!("exit" in (await this.engine.read(this.child))));
   }
 
   private async within<T>(milliseconds: number, work: Promise<T>): Promise<T> {

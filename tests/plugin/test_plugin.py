@@ -297,11 +297,46 @@ def test_an_interrupt_leaves_the_process_alone(watched, look, project, servers):
 def test_a_variable_that_is_set_during_a_session_counts(watched, look, home, project, servers):
     with look() as claude:
         claude.turn("Hello.", say("Ready."), until="Ready.")
-        path = home / ".claude" / "settings.json"
-        path.write_text(json.dumps({**json.loads(path.read_text()), "env": {"OVERLOOP_MODE": "warn"}}))
+        change_settings(home, env={"OVERLOOP_MODE": "warn"})
         claude.wait_until(lambda: not is_running(servers.read_text().split()[0]), "the old process to end")
         claude.turn("Deploy.", *[FAILS] * 3, say("Warned."), until="Warned.")
     assert attempts(project) == 3
+
+
+def change_settings(home, **values):
+    path = home / ".claude" / "settings.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **values}))
+
+
+def status(word):
+    """A call that prints a long status, which someone else has just set."""
+    return {**bash("cat status"), "outside": f"(seq 300; echo {word}) > status"}
+
+
+def was_withheld(made):
+    return "identical to the one you got" in made["text"]
+
+
+@system
+def test_a_change_of_settings_loses_nothing(watched, home, servers):
+    edit = home / "edited.json"
+    edit.write_text((home / ".claude" / "settings.json").read_text().replace("{", '{"env": {"EDITED": "1"},', 1))
+    copy = shlex.join(["cp", str(edit), str(home / ".claude" / "settings.json")])
+    wait = f"timeout 60 tail --pid=$(head -n 1 {shlex.quote(str(servers))}) -f /dev/null"
+    other = bash("seq 1000 1300")
+    played = watched(
+        status("PASSED"), status("BROKEN"), other, {**other, "outside": f"{copy}; {wait}"}, status("PASSED")
+    )
+    assert len(servers.read_text().split()) == 2
+    assert [was_withheld(made) for made in played["calls"]] == [False, False, False, True, False]
+
+
+@system
+def test_after_a_kill_nothing_counts_as_shown(watched, servers):
+    seen = [status("PASSED"), status("PASSED"), client.subagent(), status("BROKEN")]
+    played = watched(*seen, signalling("KILL", servers, "one"), status("PASSED"))
+    assert was_withheld(played["calls"][1])
+    assert played["calls"][-1]["text"].endswith("PASSED")
 
 
 @system
