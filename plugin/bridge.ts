@@ -51,7 +51,8 @@ export class Bridge {
   whyOff = "";
   private server: Server | undefined;
   private failures = 0;
-  private readonly sessionsWithGaps = new Set<string>();
+  private isNew = true;
+  private readonly gaps = new Map<string, { expected: boolean }>(); // By session: events that no server has judged.
   private readonly jobs: (() => Promise<void>)[] = [];
   private wake: (() => void) | undefined;
 
@@ -83,6 +84,9 @@ export class Bridge {
   /** Return the answer to an event, or nothing if there is no server to give one. */
   ask(event: HookEvent): Promise<Answer | undefined> {
     return this.inTurn(async () => {
+      // A plugin that is loaded in mid-session cannot know what happened since it last ran.
+      if (this.isNew && event.hook_event_name !== "SessionStart") this.gaps.set(event.session_id, { expected: true });
+      this.isNew = false;
       while (!this.whyOff) {
         try {
           return await this.exchange(event);
@@ -91,7 +95,7 @@ export class Bridge {
           if (error instanceof Hung) break; // This call has waited long enough. After a mere death it has not.
         }
       }
-      this.sessionsWithGaps.add(event.session_id);
+      this.gaps.set(event.session_id, { expected: false });
       return undefined;
     });
   }
@@ -121,9 +125,9 @@ export class Bridge {
 
   private async exchange(event: HookEvent): Promise<Answer> {
     this.server ??= await Server.start(this.engine, this.python, ANSWER_MS);
-    for (const session_id of this.sessionsWithGaps) {
-      await this.server.ask({ hook_event_name: "EventsLost", session_id }, ANSWER_MS);
-      this.sessionsWithGaps.delete(session_id);
+    for (const [session_id, gap] of this.gaps) {
+      await this.server.ask({ hook_event_name: "EventsLost", session_id, ...gap }, ANSWER_MS);
+      this.gaps.delete(session_id);
     }
     return (await this.server.ask(event, patienceFor(event))) as Answer;
   }

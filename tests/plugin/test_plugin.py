@@ -340,6 +340,23 @@ def test_after_a_kill_nothing_counts_as_shown(watched, servers):
 
 
 @system
+def test_after_the_plugin_was_disabled_for_a_while_nothing_counts_as_shown(look, home, project):
+    def gate(name):
+        return bash(f"touch before-{name}; until [ -e after-{name} ]; do sleep 0.2; done")
+
+    steps = [status("PASSED"), gate("disable"), status("BROKEN"), gate("enable"), status("PASSED"), status("PASSED")]
+    with look() as claude:
+        claude.turn("Watch.", client.subagent(*steps, background=True), say("Started."), until="Started.")
+        for switch in ("disable", "enable"):
+            wait_for((project / f"before-{switch}").exists)
+            plugin_route.claude(home, project, "plugin", switch, "overloop")
+            claude.turn("/reload-plugins", until="Reloaded")
+            (project / f"after-{switch}").touch()
+        wait_for(lambda: len(calls := claude.model()["calls"]) > len(steps) and calls[-1]["text"])
+        assert [was_withheld(made) for made in claude.model()["calls"][-2:]] == [False, True]
+
+
+@system
 def test_a_claude_code_without_modules_says_so_until_the_hooks_are_installed(bare_home, home, project):
     need(not client.why_not(client.OLDEST), client.why_not(client.OLDEST))
     source = plugin_route.marketplace(home / "marketplace")
