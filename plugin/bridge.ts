@@ -33,7 +33,9 @@ export interface Answer {
 
 // The numbered ones are for a machine whose `python3` is too old.
 const PYTHONS = ["python3", "python", "py", ...[15, 14, 13, 12, 11, 10, 9].map((minor) => `python3.${minor}`)];
-const RESTARTS = 3;
+// So many good answers, about three calls' worth, make up for one failure.
+const ANSWERS_PER_FAILURE = 10;
+const MOST_ANSWERS_OWED = 3 * ANSWERS_PER_FAILURE;
 // The first start may go through a version manager's shim, and compile the code.
 const FIRST_START_MS = 15_000;
 // An answer takes about a millisecond, and a wait for a lock at most a second.
@@ -51,6 +53,7 @@ export class Bridge {
   whyOff = "";
   private server: Server | undefined;
   private failures = 0;
+  private answersOwed = 0;
   private isNew = true;
   private readonly gaps = new Map<string, { expected: boolean }>(); // By session: events that no server has judged.
   private readonly jobs: (() => Promise<void>)[] = [];
@@ -89,7 +92,9 @@ export class Bridge {
       this.isNew = false;
       while (!this.whyOff) {
         try {
-          return await this.exchange(event);
+          const answer = await this.exchange(event);
+          this.answersOwed = Math.max(this.answersOwed - 1, 0);
+          return answer;
         } catch (error) {
           this.noteFailure();
           if (error instanceof Hung) break; // This call has waited long enough. After a mere death it has not.
@@ -135,7 +140,8 @@ export class Bridge {
   private noteFailure(): void {
     this.server = undefined;
     this.failures += 1;
-    if (this.failures > RESTARTS) {
+    this.answersOwed += ANSWERS_PER_FAILURE;
+    if (this.answersOwed > MOST_ANSWERS_OWED) {
       this.turnOff(`off: its process failed ${this.failures} times. Restart Claude Code to turn it back on.`);
     }
   }

@@ -143,6 +143,16 @@ def test_a_process_that_hangs_is_killed_and_what_it_missed_blocks_nothing(watche
 
 
 @system
+@pytest.mark.logs_errors
+@pytest.mark.parametrize("signal", ["STOP", "KILL"])
+def test_good_answers_make_up_for_failures(watched, project, servers, signal):
+    rounds = [[signalling(signal, servers, lap), *(bash(f"touch {lap}{name}") for name in "abc")] for lap in range(5)]
+    watched(*[step for steps in rounds for step in steps], *[FAILS] * 3)
+    assert len(servers.read_text().split()) == 6
+    assert attempts(project) == 2
+
+
+@system
 def test_restarts_are_bounded_and_the_person_is_told_once(watched, project, servers):
     played = watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 4)
     assert [made["text"] for made in played["calls"][:4]] == ["0", "1", "2", "3"]
