@@ -40,12 +40,13 @@ const MOST_ANSWERS_OWED = 3 * ANSWERS_PER_FAILURE;
 const FIRST_START_MS = 15_000;
 // An answer takes about a millisecond, and a wait for a lock at most a second.
 const ANSWER_MS = 2_000;
-// A tenth of the speed at which a saved output is read and copied.
-const SAVED_BYTES_PER_MS = 5_000;
+// A tenth of the speed at which an event is sent and parsed, or a saved output read and copied.
+const BYTES_PER_MS = 5_000;
 
-function patienceFor(event: HookEvent): number {
+/** An Edit's event holds its whole file, and a long output is read from disk. */
+function patienceFor(event: HookEvent, line: string): number {
   const saved = (event.tool_response as { persistedOutputSize?: unknown } | null | undefined)?.persistedOutputSize;
-  return ANSWER_MS + (typeof saved === "number" ? Math.ceil(saved / SAVED_BYTES_PER_MS) : 0);
+  return ANSWER_MS + Math.ceil((line.length + (typeof saved === "number" ? saved : 0)) / BYTES_PER_MS);
 }
 
 export class Bridge {
@@ -131,10 +132,11 @@ export class Bridge {
   private async exchange(event: HookEvent): Promise<Answer> {
     this.server ??= await Server.start(this.engine, this.python, ANSWER_MS);
     for (const [session_id, gap] of this.gaps) {
-      await this.server.ask({ hook_event_name: "EventsLost", session_id, ...gap }, ANSWER_MS);
+      await this.server.ask(JSON.stringify({ hook_event_name: "EventsLost", session_id, ...gap }), ANSWER_MS);
       this.gaps.delete(session_id);
     }
-    return (await this.server.ask(event, patienceFor(event))) as Answer;
+    const line = JSON.stringify(event);
+    return (await this.server.ask(line, patienceFor(event, line))) as Answer;
   }
 
   private noteFailure(): void {

@@ -50,9 +50,9 @@ export class Server {
     return server;
   }
 
-  /** Send one event and return its answer. After any failure the process is gone. */
-  ask(event: object, milliseconds: number): Promise<unknown> {
-    const exchange = Promise.all([this.send(JSON.stringify(event) + "\n"), this.receive()]);
+  /** Send one line and return its answer. After any failure the process is gone. */
+  ask(line: string, milliseconds: number): Promise<unknown> {
+    const exchange = Promise.all([this.send(line + "\n"), this.receive()]);
     return this.within(milliseconds, exchange).then(([, answer]) => answer);
   }
 
