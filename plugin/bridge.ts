@@ -76,12 +76,12 @@ export class Bridge {
         return true;
       } catch (error) {
         if (error instanceof TypeError) {
-          this.whyOff = "off: this Claude Code is too old for the plugin.";
+          this.whyOff = "the plugin is off: this Claude Code is too old for it.";
           return false;
         }
       }
     }
-    this.turnOff("off: found no Python 3.9 or newer on PATH. Install one, then restart Claude Code.");
+    await this.turnOff("found no Python 3.9 or newer on PATH. Install one, then restart Claude Code.");
     return true;
   }
 
@@ -97,7 +97,7 @@ export class Bridge {
           this.answersOwed = Math.max(this.answersOwed - 1, 0);
           return answer;
         } catch (error) {
-          this.noteFailure();
+          await this.noteFailure();
           if (error instanceof Hung) break; // This call has waited long enough. After a mere death it has not.
         }
       }
@@ -139,17 +139,17 @@ export class Bridge {
     return (await this.server.ask(line, patienceFor(event, line))) as Answer;
   }
 
-  private noteFailure(): void {
+  private async noteFailure(): Promise<void> {
     this.server = undefined;
     this.failures += 1;
     this.answersOwed += ANSWERS_PER_FAILURE;
     if (this.answersOwed > MOST_ANSWERS_OWED) {
-      this.turnOff(`off: its process failed ${this.failures} times. Restart Claude Code to turn it back on.`);
+      await this.turnOff(`its process failed ${this.failures} times. Restart Claude Code to turn it back on.`);
     }
   }
 
-  private turnOff(why: string): void {
-    this.whyOff = why;
-    this.engine.tell(why);
+  private turnOff(cause: string): Promise<void> {
+    this.whyOff = `the plugin is off: ${cause}`;
+    return this.engine.reportOff(this.whyOff);
   }
 }

@@ -1,13 +1,8 @@
 # Runs when a session starts. If the module cannot run, this is the plugin's only way to say so.
 
-# The module sets this variable before any command hook runs.
-[ -n "$PLUGIN_OVERLOOP_PYTHON" ] && exit 0
+[ -n "$PLUGIN_OVERLOOP_PYTHON" ] && exit 0 # It runs, and speaks for itself.
+. "$CLAUDE_PLUGIN_ROOT/plugin/why-off.sh"
+[ -n "$why_off" ] || exit 0
 
-# Whoever has followed the advice is guarded, and need not hear it again.
-settings_hook='from overloop import hook'
-grep -qs "$settings_hook" "${CLAUDE_CONFIG_DIR:-$HOME/.claude}/settings.json" && exit 0
-grep -qs "$settings_hook" "$CLAUDE_PROJECT_DIR/.claude/settings.local.json" && exit 0
-
-printf '{"systemMessage": "%s %s"}\n' \
-  'overloop is off: this Claude Code cannot run its plugin.' \
-  'Update Claude Code, or run `python overloop.pyz install`.'
+/bin/sh "$CLAUDE_PLUGIN_ROOT/plugin/log-error.sh" "$why_off" 2>/dev/null
+printf '{"systemMessage": "%s"}\n' "$why_off"

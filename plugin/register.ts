@@ -12,6 +12,13 @@ const originOfAgent = new Map<string | undefined, Origin>();
 let started: Promise<Bridge> | undefined;
 let ownsCommand = false;
 
+/** Say it on the screen, leave it for session-end.sh to say under `claude -p`, and log it. Each may fail alone. */
+async function reportOff($: EngineInterface, why: string): Promise<void> {
+  $.ui.log(why);
+  const log = ["/bin/sh", `${$.plugin.root}/plugin/log-error.sh`, why];
+  await Promise.allSettled([$.env.set("PLUGIN_OVERLOOP_OFF", why), $.process.run(log, { cwd: $.plugin.root })]);
+}
+
 function engineOf($: EngineInterface): Engine {
   return {
     root: $.plugin.root,
@@ -22,12 +29,13 @@ function engineOf($: EngineInterface): Engine {
     end: (token) => $.process.end({ token }),
     kill: (token) => $.process.signal({ token, signal: "SIGKILL" }).finally(() => $.process.close({ token })),
     after: (milliseconds, action) => $.clock.after(milliseconds, action),
-    tell: (line) => $.ui.log(line),
+    reportOff: (why) => reportOff($, why),
   };
 }
 
 async function startBridge($: EngineInterface): Promise<Bridge> {
   if (!(await $.env.get("BASH_MAX_OUTPUT_LENGTH"))) await $.env.set("BASH_MAX_OUTPUT_LENGTH", OUTPUT_LENGTH);
+  await $.env.set("PLUGIN_OVERLOOP_OFF", undefined); // It may be left from an earlier load, or a parent Claude Code.
   const bridge = new Bridge(engineOf($));
   const canRun = await bridge.start();
   await $.env.set("PLUGIN_OVERLOOP_PYTHON", canRun ? bridge.python || "none" : undefined); // For the shell scripts.

@@ -10,7 +10,7 @@ export interface Engine {
   end(child: Child): Promise<void>;
   kill(child: Child): Promise<void>;
   after(milliseconds: number, action: () => void): Timer;
-  tell(line: string): void;
+  reportOff(why: string): Promise<void>;
   root: string;
 }
 

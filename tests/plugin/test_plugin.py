@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -66,8 +67,22 @@ def told(played):
     return [event["text"] for event in played["events"] if event.get("subtype") == "ui_log"]
 
 
+def answer_to_command(played):
+    return [event["result"] for event in played["events"] if event["type"] == "result"][-1]
+
+
 def attempts(project):
     return (project / "attempts").read_text().count("ran")
+
+
+def change_settings(home, **values):
+    path = home / ".claude" / "settings.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **values}))
+
+
+def only_error(data):
+    """Return the one line of the error log, less its time."""
+    return re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (.+)\n", (data / "errors.log").read_text())[1]
 
 
 def program(path, script):
@@ -153,6 +168,7 @@ def test_good_answers_make_up_for_failures(watched, project, servers, signal):
 
 
 @system
+@pytest.mark.logs_errors
 def test_restarts_are_bounded_and_the_person_is_told_once(watched, project, servers):
     played = watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 4)
     assert [made["text"] for made in played["calls"][:4]] == ["0", "1", "2", "3"]
@@ -163,14 +179,63 @@ def test_restarts_are_bounded_and_the_person_is_told_once(watched, project, serv
 
 
 @system
-def test_without_python_it_says_so_once_and_lets_everything_through(play, home, project, data):
-    path = program(home / "bin" / "python3", "echo 'Python was not found'; exit 49")
-    played = play(*[FAILS] * 4, prompt("Again."), FAILS, env={"PATH": str(path)})
+@pytest.mark.logs_errors
+def test_a_plugin_that_has_given_up_says_so_under_print_and_logs_it(watched, servers, data):
+    played = watched(*[signalling("KILL", servers, number) for number in range(4)], say("All done."), plain=True)
+    assert played["events"] == ["All done.\n"]
+    assert played["code"] == 0
+    assert played["stderr"].count("overloop: the plugin is off: its process failed 4 times") == 1
+    assert "failed 4 times" in only_error(data)
+
+
+@system
+@pytest.mark.logs_errors
+def test_a_plugin_that_has_given_up_does_not_claim_to_guard(watched, look, servers, data):
+    with look() as claude:
+        claude.turn("Count.", *[signalling("KILL", servers, number) for number in range(4)], until="failed 4 times")
+        assert "failed 4 times" in only_error(data)
+        assert "is guarding" not in screen.unwrapped(claude.turn("/overloop", until="the plugin is off"))
+        assert "is guarding" not in screen.unwrapped(claude.turn("/overloop resume", until="the plugin is off"))
+
+
+@pytest.fixture
+def no_python(home):
+    """A PATH with nothing on it but the stub that stands in for a missing Python."""
+    return {"PATH": str(program(home / "bin" / "python3", "echo 'Python was not found'; exit 49"))}
+
+
+@system
+@pytest.mark.logs_errors
+def test_without_python_it_says_so_once_and_lets_everything_through(play, project, no_python):
+    played = play(*[FAILS] * 4, prompt("Again."), FAILS, prompt("/overloop"), env=no_python)
     (line,) = told(played)
     assert "found no Python 3.9 or newer" in line
+    assert answer_to_command(played) == f"overloop: {line}"
     assert attempts(project) == 5
-    assert played["stderr"] == ""
-    assert not data.exists()
+
+
+@system
+@pytest.mark.logs_errors
+def test_without_python_it_says_so_under_print_and_doctor_finds_it_in_the_log(play, data, no_python):
+    played = play(FAILS, plain=True, env=no_python)
+    assert played["code"] == 0
+    assert played["stderr"].count("overloop: the plugin is off: found no Python") == 1
+    assert "found no Python" in only_error(data)
+    assert [path.stat().st_mode & 0o777 for path in (data, data / "errors.log")] == [0o700, 0o600]
+    assert "found no Python" in screen.unwrapped(cli("doctor").out)
+
+
+@system
+@pytest.mark.logs_errors
+def test_without_python_the_log_is_in_the_data_folder_that_the_settings_name(play, home, no_python):
+    change_settings(home, env={"OVERLOOP_HOME": "~/other data"})
+    play(env=no_python)
+    assert "found no Python" in only_error(home / "other data")
+
+
+@system
+def test_a_parent_whose_plugin_is_off_does_not_speak_for_its_child(play):
+    assert play(plain=True, env={"PLUGIN_OVERLOOP_OFF": "the plugin is off"})["stderr"] == ""
 
 
 @system
@@ -239,6 +304,7 @@ def test_with_both_routes_a_call_is_judged_and_announced_once(play, project):
 
 
 @system
+@pytest.mark.logs_errors
 def test_the_settings_hooks_take_over_when_the_plugin_gives_up(watched, project, servers):
     assert cli("install").code == 0
     watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 3)
@@ -313,11 +379,6 @@ def test_a_variable_that_is_set_during_a_session_counts(watched, look, home, pro
     assert attempts(project) == 3
 
 
-def change_settings(home, **values):
-    path = home / ".claude" / "settings.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), **values}))
-
-
 def status(word):
     """A call that prints a long status, which someone else has just set."""
     return {**bash("cat status"), "outside": f"(seq 300; echo {word}) > status"}
@@ -367,17 +428,20 @@ def test_after_the_plugin_was_disabled_for_a_while_nothing_counts_as_shown(look,
 
 
 @system
-def test_a_claude_code_without_modules_says_so_until_the_hooks_are_installed(bare_home, home, project):
+@pytest.mark.logs_errors
+def test_a_claude_code_without_modules_says_so_until_the_hooks_are_installed(bare_home, home, project, data):
     need(not client.why_not(client.OLDEST), client.why_not(client.OLDEST))
     source = plugin_route.marketplace(home / "marketplace")
     for command in (["marketplace", "add", source], ["install", "overloop@overloop"]):
         plugin_route.claude(home, project, "plugin", *command, release=client.OLDEST)
     with screen.Screen(home, project, release=client.OLDEST) as claude:
         assert "overloop is off" in claude.wait_for(ADVICE)
+    assert ADVICE in only_error(data)
     assert ADVICE in json.dumps(client.play([], home, project, release=client.OLDEST)["events"])
+    assert ADVICE in client.play([], home, project, release=client.OLDEST, plain=True)["stderr"]
     assert cli("install").code == 0
     played = client.play([FAILS] * 3, home, project, release=client.OLDEST)
-    assert ADVICE not in json.dumps(played["events"])
+    assert ADVICE not in json.dumps(played)
     assert attempts(project) == 2
 
 
