@@ -6,6 +6,7 @@ import type { Engine } from "./server.ts";
 
 // Without this Claude Code drops the end of a failing log past 30,000 characters. The model is shown no more with it.
 const OUTPUT_LENGTH = "150000";
+const SIGNATURE = "overloop: ";
 
 const subagentOfCall = new Map<string, string | undefined>();
 const originOfAgent = new Map<string | undefined, Origin>();
@@ -46,9 +47,9 @@ function bridgeOf($: EngineInterface): Promise<Bridge> {
   return (started ??= startBridge($));
 }
 
-/** Claude Code puts the plugin's name before whatever it shows of it. */
+/** Claude Code signs whatever it shows of a plugin in the same way, so a line would have the signature twice. */
 function unsigned(text: string): string {
-  return text.replace(/^overloop(: | is )/, "").replace(/^overloop (?=\d)/, "version ");
+  return text.startsWith(SIGNATURE) ? text.slice(SIGNATURE.length) : text;
 }
 
 async function ask($: EngineInterface, event: HookEvent): Promise<Answer> {
@@ -113,6 +114,16 @@ async function relay<Event extends HookEvent>(
   return joined(await next(event), answer);
 }
 
+/** Answer `/overloop`. What was asked is the heading, which takes Claude Code's signature and leaves the text whole. */
+async function answerTo($: EngineInterface, args: string): Promise<string> {
+  const fields = { command_name: "overloop", command_args: args, prompt: `/overloop ${args}` };
+  const { reason } = await ask($, { hook_event_name: "UserPromptExpansion", ...(await originOf($)), ...fields });
+  const bridge = await bridgeOf($);
+  if (!reason) return bridge.whyOff || "no answer. The reason may be in errors.log, in overloop's data folder.";
+  if (reason.startsWith(SIGNATURE)) return unsigned(reason);
+  return `${args.trim() || "status"}\n\n${reason}`;
+}
+
 export const register: Register = (on) => {
   on("classic.SessionStart", relay);
   on("classic.UserPromptSubmit", relay);
@@ -165,9 +176,6 @@ export const register: Register = (on) => {
 
   on("command.run", { command: "overloop" }, async ($, run, next) => {
     if (!ownsCommand) return next(run);
-    const fields = { command_name: "overloop", command_args: run.args, prompt: `/overloop ${run.args}` };
-    const answer = await ask($, { hook_event_name: "UserPromptExpansion", ...(await originOf($)), ...fields });
-    const text = answer.reason ?? ((await bridgeOf($)).whyOff || "no answer. The reason may be in ~/.overloop/errors.log.");
-    return { text: unsigned(text), isTextDisplayOnly: true };
+    return { text: await answerTo($, run.args), isTextDisplayOnly: true };
   });
 };
