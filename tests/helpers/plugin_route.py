@@ -1,4 +1,4 @@
-"""The plugin as a route into Claude Code."""
+"""The plugin as a route into Claude Code, and what its tests share."""
 
 import os
 import shutil
@@ -14,6 +14,7 @@ SHIPPED = [
     "README.md",
     *(path.name for path in ROOT.glob("overloop*") if ".egg" not in path.name),
 ]
+FAILS = client.bash("echo ran >> attempts; echo 'error: no such target' >&2; exit 2")
 
 
 def marketplace(folder):
@@ -47,3 +48,13 @@ def claude(home, project, *arguments, release=client.NEWEST):
 def plugin(home, project):
     """Install the plugin from a marketplace."""
     claude(home, project, "plugin", "install", "overloop", "--marketplace", marketplace(home / "marketplace"))
+
+
+def attempts(project):
+    """Count the times that FAILS has run."""
+    return (project / "attempts").read_text().count("ran")
+
+
+def answer_to_command(played):
+    """Return what the last prompt printed."""
+    return [event["result"] for event in played["events"] if event["type"] == "result"][-1]

@@ -10,15 +10,13 @@ from pathlib import Path
 import pytest
 from support import ROOT, TOOLS, cli, configure, need, report, run, totals, wait_for
 
-import overloop
-
 client = pytest.importorskip("client", reason="the real client is driven on Linux only")
 routes, screen = pytest.importorskip("routes"), pytest.importorskip("screen")
-git_server, plugin_route = pytest.importorskip("git_server"), pytest.importorskip("plugin_route")
+plugin_route = pytest.importorskip("plugin_route")
 bash, call, prompt, say = client.bash, client.call, client.prompt, client.say
+FAILS, attempts, answer_to_command = plugin_route.FAILS, plugin_route.attempts, plugin_route.answer_to_command
 
 system = pytest.mark.system
-FAILS = bash("echo ran >> attempts; echo 'error: no such target' >&2; exit 2")
 ADVICE = "python overloop.pyz install"
 
 NOTE_EACH_SERVER = """
@@ -29,22 +27,6 @@ def lines_of(stream, original=lines_of):
                 print(os.getpid(), file=servers)
         yield line
 """
-
-
-def manifest(name):
-    return json.loads((ROOT / name).read_text("utf-8"))
-
-
-def test_the_manifests_name_this_version_and_files_that_exist():
-    plugin, (entry,) = manifest(".claude-plugin/plugin.json"), manifest(".claude-plugin/marketplace.json")["plugins"]
-    assert plugin["version"] == overloop.__version__
-    assert entry == {"name": "overloop", "source": "./"}  # It has no version of its own to go stale.
-    assert all((ROOT / "plugin" / name).is_file() for name in manifest(plugin["hooks"])["modules"])
-
-
-def test_the_root_has_no_folder_that_a_plugin_gives_a_meaning():
-    meaningful = {"bin", "commands", "agents", "skills", "hooks", ".mcp.json", "settings.json", "package.json"}
-    assert meaningful.isdisjoint(os.listdir(ROOT))
 
 
 @pytest.fixture
@@ -58,21 +40,8 @@ def look(play, home, project):
     return lambda **options: screen.Screen(home, project, allowed=["Bash"], **options)
 
 
-@pytest.fixture
-def bare_home():
-    need(sys.platform == "linux" and not client.why_not(), client.why_not())
-
-
 def told(played):
     return [event["text"] for event in played["events"] if event.get("subtype") == "ui_log"]
-
-
-def answer_to_command(played):
-    return [event["result"] for event in played["events"] if event["type"] == "result"][-1]
-
-
-def attempts(project):
-    return (project / "attempts").read_text().count("ran")
 
 
 def change_settings(home, **values):
@@ -429,7 +398,7 @@ def test_after_the_plugin_was_disabled_for_a_while_nothing_counts_as_shown(look,
 
 @system
 @pytest.mark.logs_errors
-def test_a_claude_code_without_modules_says_so_until_the_hooks_are_installed(bare_home, home, project, data):
+def test_a_claude_code_without_modules_says_so_until_the_hooks_are_installed(home, project, data):
     need(not client.why_not(client.OLDEST), client.why_not(client.OLDEST))
     source = plugin_route.marketplace(home / "marketplace")
     for command in (["marketplace", "add", source], ["install", "overloop@overloop"]):
@@ -454,44 +423,6 @@ def test_a_claude_code_with_modules_is_given_no_advice(play):
 @pytest.mark.parametrize("event", ["SessionStart", "SessionEnd"])
 def test_powershell_passes_over_the_shell_hooks(event):
     need((TOOLS / "powershell").exists(), "there is no PowerShell in .tools; .ci/run installs it")
-    command = manifest("plugin/hooks.json")["hooks"][event][0]["hooks"][0]["command"]
+    command = json.loads((ROOT / "plugin" / "hooks.json").read_bytes())["hooks"][event][0]["hooks"][0]["command"]
     done = run("pwsh", "-NoProfile", "-Command", command, env={**os.environ, **client.powershell()})
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
-
-
-def commit_team_settings(home, project, source):
-    """Give a project the settings that docs/plugin.md shows, and let the person trust its folder."""
-    settings = {
-        "extraKnownMarketplaces": {"overloop": {"source": source}},
-        "enabledPlugins": {"overloop@overloop": True},
-    }
-    (project / ".claude").mkdir(exist_ok=True)
-    (project / ".claude" / "settings.json").write_text(json.dumps(settings))
-    screen.skip_first_run_questions(home, project)
-
-
-@system
-def test_a_team_that_commits_a_copy_is_guarded_from_the_first_session(bare_home, home, project):
-    commit_team_settings(home, project, {"source": "directory", "path": "./.claude/overloop"})
-    plugin_route.marketplace(project / ".claude" / "overloop")
-    with screen.Screen(home, project, allowed=["Bash"]) as claude:
-        claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck.")
-    assert attempts(project) == 2
-    assert cli("doctor").code == 0
-
-
-@system
-@pytest.mark.parametrize("who", ["person", "job"])
-def test_a_team_that_names_the_repository(bare_home, home, project, tmp_path, who):
-    source, url = plugin_route.marketplace(tmp_path / "overloop.git"), f"{git_server.URL}/overloop.git"
-    for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
-        assert run("git", *command, cwd=source).returncode == 0
-    commit_team_settings(home, project, {"source": "git", "url": url})
-    served = [sys.executable, git_server.__file__, tmp_path]
-    if who == "person":
-        install = ["plugin", "install", "overloop", "--marketplace", url, "--scope", "project"]
-        client.play([], home, project, plain=True, wrapper=[*served, "sh", "-c", f'"$0" {shlex.join(install)}'])
-        client.play([FAILS] * 3, home, project)
-    else:
-        client.play([FAILS] * 3, home, project, wrapper=served, env={"CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"})
-    assert attempts(project) == 2
