@@ -51,6 +51,7 @@ function patienceFor(event: HookEvent, line: string): number {
 
 export class Bridge {
   python = "";
+  pythonName = ""; // As a person would type it.
   whyOff = "";
   private server: Server | undefined;
   private failures = 0;
@@ -73,6 +74,7 @@ export class Bridge {
         await finder.stop();
         this.server = await Server.start(this.engine, finder.python, FIRST_START_MS);
         this.python = finder.python;
+        this.pythonName = python;
         return true;
       } catch (error) {
         if (error instanceof TypeError) {

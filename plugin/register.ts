@@ -121,7 +121,9 @@ async function answerTo($: EngineInterface, args: string): Promise<string> {
   const bridge = await bridgeOf($);
   if (!reason) return bridge.whyOff || "no answer. The reason may be in errors.log, in overloop's data folder.";
   if (reason.startsWith(SIGNATURE)) return unsigned(reason);
-  return `${args.trim() || "status"}\n\n${reason}`;
+  if (args.trim()) return `${args.trim()}\n\n${reason}`;
+  const program = `${bridge.pythonName} "${$.plugin.root}/overloop.py"`;
+  return `status\n\n${reason}\n\nIn a shell, for doctor, stats, scan and the rest:\n\`${program} --help\``;
 }
 
 export const register: Register = (on) => {

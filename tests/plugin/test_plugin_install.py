@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 
@@ -61,18 +62,73 @@ def test_a_team_that_commits_a_copy_is_guarded_from_the_first_session(bare_home,
     assert cli("doctor").code == 0
 
 
+class Repository:
+    """overloop's git repository, which is served while Claude Code runs."""
+
+    url = f"{git_server.URL}/overloop.git"
+
+    def __init__(self, home, project):
+        self.home, self.project, self.folder = home, project, home.parent / "overloop.git"
+        self.served = [sys.executable, git_server.__file__, home.parent]
+        git("init", self.folder)
+
+    def publish(self, tree):
+        """Commit a folder's files in the place of all that there were."""
+        for command in (["add", "--all"], ["commit", "-m", "Release"]):
+            git("--git-dir", self.folder / ".git", "-C", tree, *command)
+
+    def claude(self, *arguments):
+        """Run one of Claude Code's own commands."""
+        wrapper = [*self.served, "sh", "-c", f'"$0" {shlex.join(arguments)}']
+        played = client.play([], self.home, self.project, plain=True, wrapper=wrapper)
+        assert played["code"] == 0, played
+
+
+def git(*arguments):
+    done = run("git", "-c", "user.name=test", "-c", "user.email=", *arguments)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def repository(bare_home, home, project):
+    return Repository(home, project)
+
+
 @system
 @pytest.mark.parametrize("who", ["person", "job"])
-def test_a_team_that_names_the_repository(bare_home, home, project, tmp_path, who):
-    source, url = plugin_route.marketplace(tmp_path / "overloop.git"), f"{git_server.URL}/overloop.git"
-    for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
-        assert run("git", *command, cwd=source).returncode == 0
-    commit_team_settings(home, project, {"source": "git", "url": url})
-    served = [sys.executable, git_server.__file__, tmp_path]
+def test_a_team_that_names_the_repository(repository, home, project, tmp_path, who):
+    repository.publish(plugin_route.marketplace(tmp_path / "tree"))
+    commit_team_settings(home, project, {"source": "git", "url": repository.url})
     if who == "person":
-        install = ["plugin", "install", "overloop", "--marketplace", url, "--scope", "project"]
-        client.play([], home, project, plain=True, wrapper=[*served, "sh", "-c", f'"$0" {shlex.join(install)}'])
+        repository.claude("plugin", "install", "overloop", "--marketplace", repository.url, "--scope", "project")
         client.play([FAILS] * 3, home, project)
     else:
-        client.play([FAILS] * 3, home, project, wrapper=served, env={"CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"})
+        syncing = {"CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"}
+        client.play([FAILS] * 3, home, project, wrapper=repository.served, env=syncing)
     assert attempts(project) == 2
+
+
+@system
+@pytest.mark.parametrize("source", ["git", "folder"])
+def test_the_shell_commands_run_as_the_plugin_and_its_page_say(repository, home, project, tmp_path, source):
+    repository.publish(tree := plugin_route.marketplace(tmp_path / "a clone"))
+    repository.claude(
+        "plugin", "install", "overloop", "--marketplace", repository.url if source == "git" else str(tree)
+    )
+    answer = answer_to_command(client.play([*[FAILS] * 3, prompt("/overloop")], home, project))
+    programs = re.findall("`(.+) --help`", answer)
+    assert len(programs) == 1
+    if source == "git":
+        programs.append(re.search("alias overloop='(.+)'", (ROOT / "docs" / "plugin.md").read_text("utf-8"))[1])
+
+    def printed(program, arguments):
+        done = run("sh", "-c", f"{program} {arguments}")
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.decode()
+
+    for program in programs:
+        assert "scan" in printed(program, "--help")
+        assert "plugin" in printed(program, "doctor")
+        assert json.loads(printed(program, "stats --json"))["totals"]["loops_blocked"] == 1
+        assert "no such target" in printed(program, "why")
+        assert "1 session" in printed(program, "scan")
