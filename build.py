@@ -22,7 +22,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from overloop import __version__, companion_files
+from overloop import __version__, program_files
 
 ROOT = Path(__file__).resolve().parent
 DIST, TOOLS, EXTENSION = ROOT / "dist", ROOT / ".tools", ROOT / "vscode-extension"
@@ -94,7 +94,7 @@ def pyz() -> None:
     DIST.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         staging, packed = Path(folder, "modules"), Path(folder, "shiv.pyz")
-        for name in ["overloop.py", *companion_files(str(ROOT))]:
+        for name in program_files():
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).write_bytes(source(name))
             (staging / name).chmod(0o644)

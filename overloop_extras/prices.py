@@ -89,10 +89,7 @@ def listed_name(model: str) -> str:
 
 
 def price_of(model: str, extra: dict[str, dict[str, float]], when: float = 0.0) -> Price | None:
-    """Return a model's prices from the config's `extra`, or else from a table. `when` dates a past request.
-
-    A Price with a `long_output` multiplies the output of a long prompt by that, and not by its `long`.
-    """
+    """Return a model's prices from the config's `extra`, or else from a table. `when` dates a past request."""
     name = listed_name(model)
     if price := overloop.price_of(model, extra) or overloop.price_of(name, extra):
         return price
@@ -100,5 +97,5 @@ def price_of(model: str, extra: dict[str, dict[str, float]], when: float = 0.0) 
         return price_of("gpt-5.4" if 0 < when < REVIEWER_CHANGED else "gpt-5.6-luna", extra)
     for names, (input, output, cache_read, others) in OTHER_PRICES.items():
         if name in names.split():
-            return Price(input, output, cache_read, **others)
+            return overloop.price_from(input, output=output, cache_read=cache_read, **others)
     return None

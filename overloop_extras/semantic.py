@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from argparse import Namespace
     from typing import Any
 
-    from overloop import Config, Decision, Engine, Host, Json, Origin, Step
+    from overloop import Adapter, Config, Decision, Engine, Json, Origin, Step
 
 __all__ = ["hook"]
 
@@ -68,6 +68,10 @@ class Model:
         return hashed if hashed == 1 else max(hashed, float(self.embed(first) @ self.embed(second)))
 
 
+def model_folder(config: Config) -> str:
+    return os.path.expanduser(config.similarity_model) or overloop.home("model")
+
+
 @lru_cache(maxsize=1)
 def load(folder: str) -> Model:
     """Load a model once."""
@@ -79,34 +83,32 @@ def recorded_steps(origin: Origin, call_ids: list[str]) -> list[Step]:
     step_ids = set(map(overloop.digest, call_ids))
     deadline = time.monotonic() + RECORD_WAIT
     while step_ids and time.monotonic() < deadline:
-        steps = overloop.State(origin, overloop.count_faults(origin.session)).history.steps
+        steps = overloop.State(origin, overloop.count_faults(origin.session)).history.timeline.steps
         if places := [index for index, step in enumerate(steps) if step.id in step_ids and step.was_delivered]:
             return steps[: places[-1] + 1]
         time.sleep(0.02)
     return []
 
 
-def review(payload: Json, host: Host) -> Decision:
+def review(payload: Json, host: Adapter) -> Decision:
     """Apply the `similar` rule with the model. It is loaded only if all else that the rule needs holds."""
     config = overloop.load_config()[0]
     origin = host.origin(payload)
-    messages = [event for event in host.read(payload) if isinstance(event, overloop.MessageDelivered)]
-    call_ids = [call.id for message in messages for call, _ in message.calls]
+    call_ids = [call.id for event in host.read(payload) for call, _ in event.calls]
     steps = recorded_steps(origin, call_ids) if config.similarity == "model" else []
-    if not steps or steps[-1].never_ran() or overloop.guard_similar(config, steps, overloop.hashed_likeness):
+    if not steps or steps[-1].never_ran() or overloop.find_similar(config, steps, overloop.hashed_likeness):
         return overloop.Decision()
     try:
-        finding = overloop.guard_similar(config, steps, lambda a, b: load(overloop.model_folder(config)).likeness(a, b))
+        finding = overloop.find_similar(config, steps, lambda a, b: load(model_folder(config)).likeness(a, b))
     except OverloopError as error:
         overloop.log_error(f"{error}; using hashed vectors")
         return overloop.Decision()
 
-    def decide(engine: Engine) -> Decision:
+    def decide(engine: Engine) -> None:
         engine.catch_up()
-        is_still_known = any(step.id == steps[-1].id for step in engine.history.steps)
+        is_still_known = any(step.id == steps[-1].id for step in engine.history.timeline.steps)
         if is_still_known and not steps[-1].is_excluded:
-            engine.policy.decide(finding, steps[-1])
-        return engine.decision
+            engine.history.policy.decide(engine, finding)
 
     world = overloop.Machine(config, host, origin)
     world.is_paused = bool(overloop.paused_until(origin.session))

@@ -104,7 +104,7 @@ class Server:
         reply = overloop.respond(line, self.host, self.handle)
         return overloop.encode(reply.stdout or "{}") + b"\n"
 
-    def handle(self, payload: Json, host: overloop.Host) -> overloop.Decision:
+    def handle(self, payload: Json, host: overloop.Adapter) -> overloop.Decision:
         """Take one payload through the guards."""
         session = host.origin(payload).session
         if payload["hook_event_name"] == EVENTS_LOST:
@@ -139,7 +139,7 @@ class Server:
         """Take a session's lock, unless it is held here already."""
         if session in self.locks:
             return
-        path = overloop.session_file(session, "served")
+        path = overloop.served_file(session)
         try:
             self.locks[session] = overloop.lock(path)
         except overloop.OverloopError:  # Another Claude Code has the same session open. The failure made way.

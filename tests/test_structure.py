@@ -1,7 +1,8 @@
-"""The shape of overloop.py: four parts, sections that use only those above them, and a core that knows no agent."""
+"""The shape of overloop.py: a core with no agent and no I/O, one writer of steps, and one meaning to a name."""
 
 import ast
 import re
+from collections import Counter
 
 import pytest
 from support import ROOT
@@ -35,40 +36,19 @@ def io_in(source):
     return (used & DOES_IO) | (imported - MAY_IMPORT)
 
 
-def defined_in(statements):
-    names = set()
-    for node in statements:
-        if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-            names.add(node.name)
-        elif isinstance(node, ast.If):
-            names |= defined_in(node.body)
-        else:
-            names |= {
-                name.id
-                for name in ast.walk(node)
-                if isinstance(getattr(name, "ctx", None), ast.Store)
-                and isinstance(name, ast.Name)
-                and isinstance(node, (ast.Assign, ast.AnnAssign))
-            }
-    return names
+def writers_of_steps(source):
+    """Name the classes and functions that set a field of a step."""
+    return {
+        top.name
+        for top in ast.parse(source).body
+        for node in ast.walk(top)
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if ast.unparse(node.value).rpartition(".")[2] in ("step", "other", "last")
+    }
 
 
-def free_names(node):
-    """The names that a definition uses, less its own parameters and variables."""
-    nodes = list(ast.walk(node))
-    local = {name.arg for name in nodes if isinstance(name, ast.arg)}
-    local |= {name.id for name in nodes if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)}
-    local |= {name.name for name in nodes if isinstance(name, ast.FunctionDef) and isinstance(node, ast.FunctionDef)}
-    return {name.id for name in nodes if isinstance(name, ast.Name)} - local
-
-
-def uses_from_below(source):
-    sections = [ast.parse(text).body for text in re.split(r"^# ---- .*\n", source, flags=re.MULTILINE)]
-    uses = set()
-    for index, section in enumerate(sections):
-        below = defined_in(node for later in sections[index + 1 :] for node in later)
-        uses |= {name for node in section for name in free_names(node) & below}
-    return uses
+def test_only_the_timeline_writes_to_a_step():
+    assert writers_of_steps(SOURCE) == {"Timeline"}
 
 
 def test_the_first_part_does_no_io():
@@ -79,10 +59,6 @@ def test_the_first_part_knows_no_agent():
     assert agent_words_in(PARTS[0]) == []
 
 
-def test_each_section_uses_only_those_above_it():
-    assert uses_from_below(SOURCE) == set()
-
-
 @pytest.mark.parametrize(
     ("check", "source"),
     [
@@ -90,12 +66,15 @@ def test_each_section_uses_only_those_above_it():
         (io_in, "def f():\n    import shutil"),
         (agent_words_in, "x = tool == 'Bash'"),
         (agent_words_in, "x = 1  # As Claude Code does."),
-        (uses_from_below, "def f():\n    return LATER\n# ---- Next\nLATER = 1"),
+        (writers_of_steps, "class Loops:\n    def after(self, step):\n        step.status = 'ok'"),
+        (writers_of_steps, "def mend(finding):\n    finding.step.status = 'ok'"),
     ],
 )
 def test_these_checks_can_fail(check, source):
     assert check(source)
 
 
-def test_every_setting_has_a_type_and_a_default():
-    assert list(overloop.Config.__annotations__) == list(overloop.OPTIONS)
+def test_a_class_name_means_one_thing():
+    trees = [ast.parse(path.read_bytes()) for path in [ROOT / "overloop.py", *ROOT.glob("overloop_extras/**/*.py")]]
+    names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -31,6 +31,8 @@ jobs:
       options: --privileged # The client and the workbench run in namespaces of their own.
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Some tests run the earlier releases.
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

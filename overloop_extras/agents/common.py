@@ -1,44 +1,18 @@
-"""What the adapters share: their set-up, patches, exit codes, and the words of a decision."""
+"""What the adapters share: their folders, patches, exit codes, and the words of a decision."""
 
 from __future__ import annotations
 
 import os
 
-from overloop import EXIT_CODE, Host, Result, expand_home, result_of_failure
+from overloop import EXIT_CODE, Result, expand_home, result_of_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from overloop import Check, Decision, Finding, Json, Registration
+    from overloop import Decision, Finding, Json
 
 BLOCKED = "overloop: blocked."  # The model and the person are each told the rest in their own words.
 PATCH_HEADINGS = ("*** Update File: ", "*** Add File: ", "*** Delete File: ")
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-
-
-class ScriptHost(Host):
-    """An agent whose entries run a script. Its module `setup` is imported only by the installer and `doctor`."""
-
-    def setup(self) -> Any:
-        """Return that module."""
-        return __import__(f"overloop_extras.agents.{self.name}.setup", fromlist=["*"])
-
-    def owns(self, entry: Json) -> bool:
-        from overloop_extras.agents import entries
-
-        return entries.runs_script(entry, self.name)
-
-    def registration(self, python: str, lib: str, project: str | None) -> Registration:
-        registration: Registration = self.setup().registration(python, lib, project)
-        return registration
-
-    def self_test(self, registration: Registration) -> tuple[list[str], list[Json]]:
-        command, payloads = self.setup().self_test(registration)
-        return command, payloads
-
-    def checks(self, registration: Registration) -> list[Check]:
-        return list(self.setup().checks(registration))
 
 
 def agent_folder(variable: str, default: str) -> str:
@@ -55,7 +29,7 @@ def patch_input(patch: str) -> Json:
 def shell_result(output: str, exit_code: int) -> Result:
     """Return a command's result, with a failure in the form that Claude Code gives it."""
     if not exit_code:
-        return Result("ok", output)
+        return Result(status="ok", text=output)
     return result_of_failure(f"{EXIT_CODE}{exit_code}\n{output}")
 
 
@@ -76,3 +50,8 @@ def lines_for_person(decision: Decision) -> list[str]:
     """Return what the person is told. The line of a block is kept from the model, as it says how to pause overloop."""
     blocks = [finding.line() for finding in decision.findings if finding.action == "deny" and finding.guard == "loop"]
     return list(dict.fromkeys([*blocks, *decision.for_person]))
+
+
+def tokens_of(context: int, cached: int, written: int, output: int) -> dict[str, int]:
+    """Return a request's tokens by their rates, for an agent that counts those of the cache within its input."""
+    return {"input": context - cached - written, "cache_read": cached, "cache_write": written, "output": output}

@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import overloop
-from overloop import OverloopError, field
-from overloop_extras.control.view import SETTING_SOURCES, Layer
+from overloop import SETTING_SOURCES, Layer, OverloopError, field
 
 if TYPE_CHECKING:
     from overloop import Json
@@ -72,10 +71,12 @@ class CommandLine:
         """Return the settings that an option gives, as JSON or as a file."""
         given = self.value_of(option) or "{}"
         if given.lstrip().startswith("{"):
-            return Layer(f"{option} option", "", overloop.parse_object(given, option))
+            return Layer(name=f"{option} option", settings=overloop.parse_object(given, option))
         if not os.path.exists(given) or os.path.isdir(given):
             raise OverloopError(f"{option}: there is no file {given}")
-        return Layer(f"{option} option", given, overloop.parse_object(overloop.read_text(given), given))
+        return Layer(
+            name=f"{option} option", path=given, settings=overloop.parse_object(overloop.read_text(given), given)
+        )
 
 
 def anchor_rules(settings: Json, folder: str) -> None:

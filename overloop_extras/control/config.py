@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import overloop
-from overloop import OPTIONS, Config, OverloopError, abbreviated, printable, tell
+from overloop import DEFAULTS, VARIABLES, Config, OverloopError, abbreviated, printable, tell
 from overloop_extras.control.config_file import edit_file
-from overloop_extras.control.view import HOME_VARIABLE, KEY_OF, View, as_json, as_text, view_from_here, warn
+from overloop_extras.control.view import HOME_VARIABLE, View, as_json, as_text, view_from_here, warn
 
 if TYPE_CHECKING:
     from overloop import Json
@@ -22,9 +22,9 @@ VALUE_WIDTH = 34
 
 def known_key(word: str) -> str:
     """Return the key that a word names, also as `budget-calls` or as its variable."""
-    key = KEY_OF.get(word.upper(), word.lower().replace("-", "_"))
-    if key not in OPTIONS:
-        raise OverloopError(f"there is no key {word[:60]!r}; the nearest is {overloop.nearest(word, OPTIONS)!r}")
+    key = VARIABLES.get(word.upper(), word.lower().replace("-", "_"))
+    if key not in DEFAULTS:
+        raise OverloopError(f"there is no key {word[:60]!r}; the nearest is {overloop.nearest(key, DEFAULTS)!r}")
     return key
 
 
@@ -64,7 +64,7 @@ def describe_setting(view: View, key: str) -> Json:
     source = view.source(key)
     return {
         "value": view.value(key),
-        "default": OPTIONS[key][0],
+        "default": DEFAULTS[key],
         "source": source.name,
         "path": source.path or None,
         "variable": source.variable or None,
@@ -79,7 +79,7 @@ def print_report(view: View, keys: list[str]) -> None:
 
 def show(names: list[str], in_json: bool) -> None:
     """Print every value in force, or those of some keys."""
-    keys = [known_key(name) for name in names] or list(OPTIONS)
+    keys = [known_key(name) for name in names] or list(DEFAULTS)
     view = view_from_here()
     if in_json:
         print_report(view, keys)
@@ -94,7 +94,7 @@ def show(names: list[str], in_json: bool) -> None:
 
 def parse_value(key: str, words: list[str]) -> Any:
     """Return the value that was typed for a key. A list may be given as several words."""
-    if len(words) > 1 and not isinstance(OPTIONS[key][0], list):
+    if len(words) > 1 and not isinstance(DEFAULTS[key], list):
         raise OverloopError(f"{key} takes one value; put it in quotes if it has spaces")
     given = words if len(words) > 1 else words[0]
     try:
@@ -140,10 +140,10 @@ def configure(args: Namespace, config: Config) -> int:
     if args.action == "show":
         show(args.names, args.json)
         return 0
-    key, done = set_key(args.names) if args.action == "set" else unset_key(args.names)
+    key, done = set_key(args.names + args.value) if args.action == "set" else unset_key(args.names)
     view = view_from_here()
     if args.json:
-        print_report(view, [key] if key in OPTIONS else [])
+        print_report(view, [key] if key in DEFAULTS else [])
     else:
         tell(done)
     for problem in [*overrides(view, key), *view.problems, *view.notes]:

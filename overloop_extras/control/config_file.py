@@ -91,7 +91,7 @@ def encoded_like(text: str, old: bytes) -> bytes:
     for mark, encoding in ENCODING_AFTER.items():
         if old.startswith(mark):
             return mark + text.encode(encoding, "backslashreplace")
-    return text.encode(overloop.encoding_of(old).removesuffix("-sig"), "backslashreplace")
+    return text.encode(json.detect_encoding(old).removesuffix("-sig"), "backslashreplace")
 
 
 def edit_file(key: str, value: str | None) -> bool:

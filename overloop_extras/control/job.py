@@ -8,44 +8,46 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import overloop
-from overloop import OverloopError
+from overloop import VARIABLES, Layer, OverloopError
 from overloop_extras.control.command_line import anchor_rules, anchor_sandbox
-from overloop_extras.control.obstacles import PINNED_KEYS, own_code
-from overloop_extras.control.view import (
-    HOME_VARIABLE,
-    JOB_VARIABLE,
-    KEY_OF,
-    PREFIX,
-    Layer,
-    View,
-    as_text,
-    installed_libs,
-    own_variables,
-    warn,
-)
+from overloop_extras.control.obstacles import PINNED_KEYS
+from overloop_extras.control.view import HOME_VARIABLE, JOB_VARIABLE, View, as_text, installed_libs, warn
 
 if TYPE_CHECKING:
     from overloop import Json
 
 
 def hook_folder(view: View, folder: str) -> str:
-    """Return a folder with this very code: the installed one, so that Claude Code starts one hook, or a copy."""
-    for lib in installed_libs(view.layers):
-        if lib == os.path.join(view.home, "lib") and overloop.read_file(os.path.join(lib, "overloop.py")) == own_code():
-            return lib
-    overloop.write_file(os.path.join(folder, "lib", "overloop.py"), [own_code()])
+    """Return a folder with this very code: the installed one, so that Claude Code starts one hook, or a copy.
+
+    One in the job's own workspace will not do, since `git clean` would delete it.
+    """
+    lib = os.path.join(view.home, "lib")
+    workspace = os.path.join(os.path.realpath(overloop.repository_root(".")), "")
+    is_exposed = os.path.realpath(lib).startswith(workspace) and os.path.exists(workspace + ".git")
+    if lib in installed_libs(view.layers) and overloop.is_this_copy(lib) and not is_exposed:
+        return lib
+    for name, code in overloop.program_files().items():
+        overloop.write_file(os.path.join(folder, "lib", name), [code])
     return os.path.join(folder, "lib")
+
+
+def has_other_plugin() -> bool:
+    """Tell whether a plugin of another release would judge the job, in place of its hook."""
+    plugins = [setup for setup in overloop.ClaudeSetup.found_for(["."]) if setup.route == "plugin"]
+    return any(overloop.check_releases(plugins, "."))
 
 
 def job_variables(view: View, log: str) -> dict[str, str]:
     """Return the variables that hold the job's hook to this view."""
-    variables = {name: view.variables[name] for name in KEY_OF if view.variables.get(name)}
-    variables |= {PREFIX + key.upper(): as_text(view.value(key)) for key in PINNED_KEYS}
+    variables = {name: view.variables[name] for name in VARIABLES if view.variables.get(name)}
+    variables |= {f"OVERLOOP_{key.upper()}": as_text(view.value(key)) for key in PINNED_KEYS}
     variables[overloop.OUTPUT_VARIABLE] = view.variables.get(overloop.OUTPUT_VARIABLE) or overloop.OUTPUT_LENGTH
     return {**variables, HOME_VARIABLE: view.home, JOB_VARIABLE: log}
 
@@ -65,7 +67,9 @@ class Job:
         self.settings_file = os.path.join(folder, "settings.json")
         self.lib = hook_folder(view, folder)
         self.variables = job_variables(view, log.name)
-        self.registration = overloop.ClaudeCode().registration(overloop.stable_python(), self.lib, None)
+        self.python = overloop.stable_python()
+        self.view = view
+        self.start_time = time.time()
 
     def write_settings(self, given: Layer) -> None:
         """Write the user's own settings with overloop added."""
@@ -74,18 +78,20 @@ class Job:
             folder = os.path.dirname(os.path.realpath(given.path))
             anchor_rules(settings, folder)
             anchor_sandbox(settings, folder)
-        for event, matcher, entry in self.registration.entries:
+        for event, matcher, entry in overloop.ClaudeSetup(None).entries(self.python, self.lib):
             group = {"matcher": matcher, "hooks": [entry]} if matcher else {"hooks": [entry]}
             part_of(part_of(settings, "hooks", dict), event, list).append(group)
-        with own_variables(self.variables):
-            part_of(part_of(settings, "permissions", dict), "allow", list).append(overloop.spill_rule())
+        rules = self.view.under(lambda: [overloop.spill_rule()])
+        part_of(part_of(settings, "permissions", dict), "allow", list).extend(rules)
+        if has_other_plugin():
+            part_of(settings, "enabledPlugins", dict)[overloop.PLUGIN] = False
         part_of(settings, "env", dict).update(self.variables)
         settings["disableAllHooks"] = False  # So that the job cannot set it in a file of the project.
         overloop.write_file(self.settings_file, [json.dumps(settings).encode()])
 
     def test_hook(self) -> None:
         """Refuse to go on unless the hook's very command blocks a loop."""
-        if problem := overloop.self_test(overloop.ClaudeCode(), self.registration):
+        if problem := overloop.ClaudeSetup(None).self_test(self.python, self.lib):
             raise OverloopError(problem)
 
     def rows(self) -> list[Json]:

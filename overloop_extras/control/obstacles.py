@@ -3,47 +3,35 @@
 from __future__ import annotations
 
 import os
+import shlex
 import tempfile
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 import overloop
+from overloop import MANAGED, Layer
 from overloop_extras.control.command_line import (
-    NO_HOOKS,
     NO_TRANSCRIPT_OPTION,
     NO_TRANSCRIPT_VARIABLE,
     REFUSED_OPTIONS,
     CommandLine,
 )
 from overloop_extras.control.config import readable
-from overloop_extras.control.view import (
-    HOME_VARIABLE,
-    JOB_VARIABLE,
-    KNOWN_VARIABLES,
-    Layer,
-    View,
-    environment_layer,
-    installed_libs,
-    managed_layers,
-    own_layers,
-)
+from overloop_extras.control.view import HOME_VARIABLE, View, environment_layer
+from overloop_extras.prices import price_of
 
-if TYPE_CHECKING:
-    pass
-
-
-BUDGETS = {"budget_calls": "call", "budget_tokens": "token"}
 # What makes a job bounded. These are fixed when it starts, so that it cannot edit its way out.
-PINNED_KEYS = ("mode", *BUDGETS)
+PINNED_KEYS = ("mode", "budget_calls", "budget_tokens", "budget_usd", "prices")
+ALIASES = ("default", "best", "opusplan", "fable", "opus", "sonnet", "haiku", "inherit")  # Claude Code picks the model.
 
 
 def view_for_job(command: CommandLine, given: Layer) -> View:
     """Return what the job's hook will see. A variable that `run` is given wins over the settings files."""
-    own = {name: value for name, value in os.environ.items() if name in KNOWN_VARIABLES and value}
+    own = {name: value for name, value in os.environ.items() if name in overloop.KNOWN_VARIABLES and value}
     managed = command.settings_in("--managed-settings")
-    managed.name = "managed settings"
-    files = own_layers(command.sources())
-    return View([environment_layer(os.environ), *files, environment_layer(own), given, managed, *managed_layers()])
+    managed.name = MANAGED
+    layers = overloop.ClaudeSetup(None).layers(".", command.sources())
+    weaker = [layer for layer in layers if layer.name != MANAGED]
+    return View([*weaker, environment_layer(own), given, managed, *layers[len(weaker) :]])
 
 
 def is_on(view: View, variable: str) -> bool:
@@ -51,29 +39,13 @@ def is_on(view: View, variable: str) -> bool:
     return view.variables.get(variable, "").strip().lower() in overloop.YES
 
 
-def last_to_set(layers: list[Layer], key: str) -> tuple[Any, str]:
-    """Return the value of one of Claude Code's settings, and where it is given."""
-    values = [(layer.settings[key], layer.place()) for layer in layers if key in layer.settings]
-    return values[-1] if values else (None, "")
-
-
 def hooks_turned_off(command: CommandLine, view: View) -> Iterator[str]:
     """Find the options, variables and settings under which Claude Code would not run the job's hooks."""
     for option, effect in REFUSED_OPTIONS.items():
         if command.has(option):
             yield f"{option} {effect}; leave it out"
-    for name in overloop.OFF_VARIABLES:
-        if is_on(view, name):
-            yield f"{name} in {view.givers[name].place()} {NO_HOOKS}; unset it"
-    disabled, place = last_to_set(view.layers, "disableAllHooks")
-    if disabled:
-        yield f"disableAllHooks in {place} {NO_HOOKS}; take that key out"
-    managed = [layer for layer in view.layers if layer.name == "managed settings"]
-    for key in ("allowManagedHooksOnly", "strictPluginOnlyCustomization"):
-        locked, place = last_to_set(managed, key)
-        covers_hooks = "hooks" in locked if isinstance(locked, list) else bool(locked)
-        if covers_hooks and not installed_libs(managed):
-            yield f"{key} in {place} keeps Claude Code from running the job's hooks; ask your administrator"
+    for check in overloop.check_switches(view.layers, has_plugin=False):
+        yield f"{check.detail}; {check.fix}"
 
 
 def guards_turned_off(command: CommandLine, view: View) -> Iterator[str]:
@@ -82,28 +54,33 @@ def guards_turned_off(command: CommandLine, view: View) -> Iterator[str]:
         yield problem.removesuffix(f"; {overloop.UNREADABLE_CONFIG}").partition("; using ")[0]
     if view.value("mode") == "off":
         yield f"mode is off, from {view.source('mode').describe()}; set OVERLOOP_MODE=deny for this job"
-    if view.config.budget_tokens:
-        uncounted = "leaves no transcript, from which budget_tokens is counted; drop it, or use budget_calls"
+    for key in filter(view.value, ("budget_tokens", "budget_usd")):
+        uncounted = f"leaves no transcript, from which {key} is counted; drop it, or use budget_calls"
         if command.has(NO_TRANSCRIPT_OPTION):
             yield f"{NO_TRANSCRIPT_OPTION} {uncounted}"
         if is_on(view, NO_TRANSCRIPT_VARIABLE):
             yield f"{NO_TRANSCRIPT_VARIABLE} {uncounted}"
 
 
-def own_code() -> bytes:
-    """Return the source of the hook."""
-    return overloop.read_file(overloop.__file__)
+def models_named(command: CommandLine, view: View) -> Iterator[str]:
+    """Yield the models that the job is known to use."""
+    main = command.value_of("--model") or view.variables.get("ANTHROPIC_MODEL")
+    main = main or overloop.setting_in(view.layers, "model")[0]
+    fallbacks = (command.value_of("--fallback-model") or "").split(",")
+    for name in filter(None, [main, *fallbacks, view.variables.get("CLAUDE_CODE_SUBAGENT_MODEL")]):
+        alias = str(name).lower().partition("[")[0]
+        if model := view.variables.get(f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL") if alias in ALIASES else str(name):
+            yield model
 
 
-def clashing_installs(view: View) -> Iterator[str]:
-    """Find an installed overloop of another release. Two releases would undo each other's record of the session."""
-    this_release = f'__version__ = "{overloop.__version__}"'.encode()
-    for lib, layer in installed_libs(view.layers).items():
-        code = overloop.read_file(os.path.join(lib, "overloop.py"))
-        if code and (this_release not in code or JOB_VARIABLE.encode() not in code):
+def unpriced_models(command: CommandLine, view: View) -> Iterator[str]:
+    """Find the models whose cost `budget_usd` could not count."""
+    for model in dict.fromkeys(models_named(command, view)) if view.config.budget_usd else ():
+        if not price_of(model, view.config.prices):
+            rates = shlex.quote(overloop.dumps({model: {"input": 3, "output": 15}}))
             yield (
-                f"{layer.place()} starts another release of overloop, and the two would undo each other's counts; "
-                "run `install` from this copy, or leave that file out with --setting-sources"
+                f"budget_usd cannot count {model}, which has no price; use budget_tokens, or give its dollars for a "
+                f"million tokens, as in OVERLOOP_PRICES={rates}"
             )
 
 
@@ -111,10 +88,12 @@ def unwritable_data(view: View) -> Iterator[str]:
     """Find out whether the hook can keep its counts."""
     try:
         overloop.make_folder(os.path.join(view.home, "state"))
-        for folder in (view.home, os.path.join(view.home, "state")):
-            tempfile.TemporaryFile(dir=folder).close()
+        tempfile.TemporaryFile(dir=view.home).close()
+        problem = "".join(view.under(lambda: [overloop.write_problem()]))
     except OSError as error:
-        yield f"the hook cannot write to {view.home} ({error.strerror}); set {HOME_VARIABLE} to a folder that it can"
+        problem = f"the hook cannot write to {view.home} ({error.strerror})"
+    if problem:
+        yield f"{problem}; set {HOME_VARIABLE} to a folder that it can write"
 
 
 def cautions(command: CommandLine, view: View) -> Iterator[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -12,20 +11,21 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 import overloop
-from overloop import Config, OverloopError, abbreviated, counted, field
+from overloop import Config, Layer, OverloopError, abbreviated, amount, counted, field
 from overloop_extras.control.command_line import CommandLine
 from overloop_extras.control.job import Job, Relay, new_job, start, wait_for
 from overloop_extras.control.obstacles import (
-    BUDGETS,
     cautions,
-    clashing_installs,
     guards_turned_off,
     hooks_turned_off,
-    own_code,
+    unpriced_models,
     unwritable_data,
     view_for_job,
 )
-from overloop_extras.control.view import Layer, View, warn
+from overloop_extras.control.view import View, warn
+from overloop_extras.sessions.history import sessions_at
+from overloop_extras.sessions.priced import PricedSession
+from overloop_extras.sessions.summary import Sums
 
 if TYPE_CHECKING:
     from overloop import Json
@@ -61,17 +61,30 @@ def describe_counts(rows: list[Json]) -> str:
 
 def describe_budgets(view: View) -> str:
     """Say which budgets held."""
-    limits = [counted(view.value(key), unit) for key, unit in BUDGETS.items() if view.value(key)]
+    limits = [counted(limit, unit) for unit in ("call", "token") if (limit := view.value(f"budget_{unit}s"))]
+    if view.config.budget_usd:
+        limits.append(amount(view.config.budget_usd, "usd"))
     if not limits or view.config.mode == "warn":
         return "no budget"
     return "a budget of " + " and ".join(limits)
 
 
-def this_copy() -> str:
-    """Return a command that runs this code. The launcher will not do if it belongs to another release."""
-    if overloop.read_file(overloop.home("lib", "overloop.py")) in (b"", own_code()):
-        return overloop.own_command()
-    return shlex.join([sys.executable, os.path.abspath(sys.argv[0])])
+def describe_usage(job: Job, view: View) -> Iterator[str]:
+    """Say what the job used, as `scan` would count it."""
+    paths = filter(os.path.isfile, dict.fromkeys(field(row, "transcript") for row in job.rows()))
+    sessions = [PricedSession(files, view.config, job.start_time) for files in sessions_at(list(paths))]
+    if not sessions:
+        yield "the job left no transcript, so its calls, tokens and cost are not known."
+        return
+    sums = Sums()
+    for session in sessions:
+        sums.add(session.sums())
+    calls = counted(sum(session.playback.calls for session in sessions), "call")
+    tokens = counted(sum(bill.tokens.total for bill in sums.days.values()), "token")
+    yield f"used {calls}, {tokens} and {amount(sum(bill.usd for bill in sums.days.values()), 'usd')} at list prices."
+    if sums.unpriced:
+        uncounted = "neither that figure nor budget_usd counts" if view.config.budget_usd else "that figure leaves out"
+        yield f"WARNING: {uncounted} {', '.join(sums.unpriced)}, for lack of a price. Add one under `prices`."
 
 
 def summary(job: Job, view: View) -> Iterator[str]:
@@ -81,6 +94,7 @@ def summary(job: Job, view: View) -> Iterator[str]:
         yield "WARNING: overloop's files were deleted while the job ran, so it may NOT have been GUARDED to its end."
     elif any("session" in row for row in rows):
         yield f"guarded with {describe_budgets(view)}; {describe_counts(rows)}."
+        yield from describe_usage(job, view)
     elif not rows:
         yield NEVER_RAN
     if faults := [field(row, "fault") for row in rows if "fault" in row]:
@@ -95,7 +109,7 @@ def summary(job: Job, view: View) -> Iterator[str]:
     if of_job := [halt for halt in halts if ends_the_job(halt)]:
         yield f"HALTED the job: {of_job[-1]['halt']}"
     if halts:
-        yield f"to see why, run: {this_copy()} why --session {shlex.quote(halts[-1]['session'])}"
+        yield f"to see why, run: {overloop.own_command()} why --session {shlex.quote(halts[-1]['session'])}"
 
 
 def guard(command: CommandLine, given: Layer, view: View) -> int:
@@ -125,7 +139,7 @@ def run(args: Namespace, config: Config) -> int:
         obstacles = [
             *hooks_turned_off(command, view),
             *guards_turned_off(command, view),
-            *clashing_installs(view),
+            *unpriced_models(command, view),
             *unwritable_data(view),
         ]
         if not obstacles:

@@ -25,20 +25,7 @@ CATCHES = ("replace", *ACTIONS)
 CHOICES = {
     "at_most": ("none", *ACTIONS),
     "guard": ("loop", "dedup", "trim", "budget"),
-    "rule": (
-        "repeat",
-        "cycle",
-        "same-error",
-        "similar",
-        "no-news",
-        "thrash",
-        "read",
-        "fetch",
-        "result",
-        "size",
-        "calls",
-        "tokens",
-    ),
+    "rule": tuple(overloop.REASONS),
 }
 FLAGS = ("error", "parallel", "allow", "image", "refused", "background")
 CALL_KEYS = ("tool", "input", "result", "cwd", "agent", "file", "lines", "size", "context", "blocked", *FLAGS)
@@ -127,8 +114,8 @@ def read_case(path: str) -> Json:
         if len(steps) > CASE_STEPS:
             raise OverloopError(f"more than the limit of {CASE_STEPS:,} steps")
         expect = read_expectation(case.get("expect"))
-        spent = {unit: int(number_in(field(case, "spent", dict), unit)) for unit in ("calls", "tokens")}
-        budgets = {key: int(number_in(field(case, "settings", dict), key)) for key in ("budget_calls", "budget_tokens")}
+        spent = {unit: number_in(field(case, "spent", dict), unit) for unit in overloop.UNITS}
+        budgets = {f"budget_{unit}": number_in(field(case, "settings", dict), f"budget_{unit}") for unit in spent}
     except OverloopError as error:
         raise OverloopError(f"{path}: {error}") from None
     return {**case, "steps": steps, "expect": expect, "spent": spent, "budgets": budgets}
@@ -163,10 +150,9 @@ def recorded_call(step: Json, index: int, now: float) -> Recorded:
 def replay_case(case: Json, config: Config) -> list[Json]:
     """Return the findings for a case. Budgets are off by default, so a case about one brings its own."""
     about_budget = case["expect"].get("guard") == "budget"
-    replay = Replay(overloop.Config(vars(config)))
-    if about_budget:
-        replay.config.budget_calls = config.budget_calls or case["budgets"]["budget_calls"]
-        replay.config.budget_tokens = config.budget_tokens or case["budgets"]["budget_tokens"]
+    replay = Replay(overloop.Config(**vars(config)))
+    for key, limit in case["budgets"].items() if about_budget else ():
+        setattr(replay.config, key, getattr(config, key) or type(overloop.DEFAULTS[key])(limit))
     message: list[Recorded] = []
     agent = ""
     now = 1.0
@@ -183,8 +169,9 @@ def replay_case(case: Json, config: Config) -> list[Json]:
             now += step.get("took", 0)
     if about_budget:
         calls = len([step for step in case["steps"] if "event" not in step])
-        replay.run.meter.calls = max(replay.run.meter.calls, case["spent"]["calls"] + calls - len(message))
-        replay.run.meter.tokens = case["spent"]["tokens"]
+        budget, spent = replay.session.budget, case["spent"]
+        budget.calls = max(budget.calls, int(spent["calls"]) + calls - len(message))
+        budget.tokens, budget.usd = int(spent["tokens"]), spent["usd"]
     replay.message(message, agent)
     return replay.findings
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -41,13 +42,13 @@ def timeline_rows(steps: list[Json]) -> list[list[str]]:
     """Describe steps: when, what came of each, and what it was. A result is shown when it differs from the last."""
     rows = []
     last_said = ""
+    world = overloop.Machine(overloop.Config(), overloop.ClaudeCode(), overloop.Origin(session=""))
     for step in steps:
         when = "{}:{:02}".format(*divmod(int(step["time"]), 60)) if "time" in step else ""
         if "event" in step:
             rows.append([when, "", f"({EVENT_NAMES[step['event']]})"])
             continue
-        world = overloop.World()
-        played = overloop.step_of(overloop.call_of(step["tool"], step.get("input", {}), ""), world)
+        played = overloop.step_of(overloop.call_of(step["tool"], step.get("input", {}), ""), world.config, world)
         rows.append([when, outcome_of(step), played.subject()])
         text = overloop.result_as_delivered(step["tool"], step.get("result", "")).text
         is_turned_down = outcome_of(step) in ("refused", "rejected")
@@ -65,16 +66,21 @@ def evidence_in(case: Json) -> list[Json]:
     return list(case["steps"][calls[-count] :] if 0 < count <= len(calls) else case["steps"])
 
 
+def find_incident(start: str) -> Json:
+    """Return an incident, or a finding that `why` has named."""
+    return overloop.row_with_id(start, overloop.list_cases("incidents") + overloop.list_cases("findings"), "incidents")
+
+
 def show_incident(args: Namespace, config: Config) -> int:
     """Print why overloop acted, and the calls that led to it."""
-    row = overloop.find_incident(args.names[0])
+    row = find_incident(args.names[0])
     case = read_case(row["path"])
     if args.json:
         stored = overloop.parse_object(overloop.read_text(row["path"]), row["path"])
         overloop.print_json({**stored, **{key: row[key] for key in ("host", "title", "tool", "target", "blocks")}})
         return 0
     tell(row["title"])
-    tell(f"overloop {overloop.DEEDS.get(row['action'], 'acted')}. {overloop.REASONS.get(row['rule'], '')}")
+    tell(f"overloop {overloop.deed_in(row)}. {overloop.REASONS.get(row['rule'], '')}")
     evidence = evidence_in(case)
     say("")
     overloop.print_table([["time", "outcome", "call"], *timeline_rows(evidence)])
@@ -95,13 +101,13 @@ def show_incident(args: Namespace, config: Config) -> int:
 
 def recorded_config(case: Json) -> Config:
     """Return the settings under which a case was recorded."""
-    values = {key: default for key, (default, _) in overloop.OPTIONS.items()}
+    values = dict(overloop.DEFAULTS)
     for key, value in field(case, "settings", dict).items():
         try:
             values[key] = overloop.parse_option(key, value)
         except (KeyError, ValueError):
             continue
-    return overloop.Config(values)
+    return overloop.Config(**values)
 
 
 def expected_catches(case: Json) -> Json:
@@ -117,9 +123,10 @@ def expected_catches(case: Json) -> Json:
 
 def export_incident(args: Namespace, config: Config) -> int:
     """Write an incident as a regression case, without the session and project that it came from."""
-    path = overloop.find_incident(args.names[0])["path"]
+    path = find_incident(args.names[0])["path"]
     checked = read_case(path)
     case = overloop.parse_object(overloop.read_text(path), path)
+    project = field(case, "project").rstrip("/\\")
     case = {key: value for key, value in case.items() if key not in ("session", "agent", "project")}
     case["expect"] = {"guard": case.get("guard", "loop")}
     if args.expect == "none":
@@ -127,6 +134,8 @@ def export_incident(args: Namespace, config: Config) -> int:
     else:
         case["expect"]["catch"] = expected_catches(checked)
     text = json.dumps(case, indent=1) + "\n"
+    if os.path.dirname(project):  # It may stand in any folder, path, command or output.
+        text = re.sub(re.escape(json.dumps(project)[1:-1]) + r"(?![\w-]|\.\w)", "/project", text)
     if not args.output:
         sys.stdout.write(text)
         return 0

@@ -11,12 +11,12 @@ from dataclasses import field as default
 from typing import TYPE_CHECKING, Any
 
 import overloop
-from overloop import OverloopError, digest, field, newest
+from overloop import Event, OverloopError, digest, field, newest
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from overloop import Call, Config, Decision, Event, FileView, Finding, Json, Mark, Meter, Result
+    from overloop import Budget, Call, Config, Decision, FileView, Finding, Json, Mark, Result, Step
     from overloop_extras.sessions.records import Reader
 
 NUMBERED_LINE = re.compile(r"\n {0,9}((\d{1,9})[\t→].*)")
@@ -87,8 +87,8 @@ class RecordedFile:
 class RecordedWorld(overloop.Machine):
     """A world made of the record. A Read's recorded result stands in for looking at the file."""
 
-    def __init__(self, config: Config, host: overloop.Host) -> None:
-        super().__init__(config, host, overloop.Origin(""))
+    def __init__(self, config: Config, host: overloop.Adapter) -> None:
+        super().__init__(config, host, overloop.Origin(session=""))
         self.now = 0.0
         self.compare = likeness_for(config)
         self.calls: dict[str, Recorded] = {}
@@ -103,7 +103,7 @@ class RecordedWorld(overloop.Machine):
         return text
 
     def context(self) -> overloop.Context:
-        return overloop.Context(self.context_tokens)
+        return overloop.Context(tokens=self.context_tokens)
 
     def look(self, call: Call) -> FileView:
         recorded = self.calls[call.id]
@@ -122,10 +122,10 @@ class RecordedWorld(overloop.Machine):
             total = field(field(recorded.output, "file", dict), "totalLines", int)
             file.length = max(file.length, numbers[-1] - 1 if ends_with_newline else numbers[-1], total - 1)
             file.sizes.update(zip(numbers, map(len, lines)))
-        view = overloop.FileView(recorded.stamp or file.stamp)
+        view = overloop.FileView(stamp=recorded.stamp or file.stamp)
         showed_no_lines = recorded.result is not None and not lines
         if not (showed_no_lines and "limit" in call.input):
-            view.lines = overloop.wanted_lines(call, file.length)
+            view.lines = call.lines_of(file.length)
         if view.lines:
             view.chars = file.chars_of(*view.lines)
         self.last_looks[call.id] = file, view
@@ -133,8 +133,7 @@ class RecordedWorld(overloop.Machine):
 
     def stated_view(self, stamp: str, lines: tuple[int, int], chars: int) -> FileView:
         """Return the view that a case gives. A blocked Read has no text, so an earlier one's size stands in."""
-        view = overloop.FileView(stamp)
-        view.lines = lines
+        view = overloop.FileView(stamp=stamp, lines=lines)
         count = lines[1] - lines[0] + 1
         if chars:
             self.line_chars[stamp] = chars / max(count, 1)
@@ -164,10 +163,10 @@ class RecordedWorld(overloop.Machine):
         """Return as much of an output as the record holds. A saved file's name keeps it unlike any other."""
         return [overloop.encode(f"{result.text}\n{result.saved_path}" if result.saved_path else result.text)]
 
-    def save_spill(self, path: str, call: Call, result: Result) -> None:
+    def save_spill(self, path: str, step: Step, result: Result) -> None:
         """Save nothing."""
 
-    def count_tokens(self, meter: Meter) -> None:
+    def count_usage(self, budget: Budget) -> None:
         """Read nothing: the replay adds usage as it meets it."""
 
 
@@ -177,7 +176,7 @@ def likeness_for(config: Config) -> Callable[[str, str], float]:
         try:
             from overloop_extras import semantic
 
-            return semantic.load(overloop.model_folder(config)).likeness
+            return semantic.load(semantic.model_folder(config)).likeness
         except (ImportError, OverloopError) as error:
             overloop.warn(f"{error}; using hashed vectors")
             config.similarity = "hashed"
@@ -249,7 +248,7 @@ class Replay:
             self.host.can_dedupe = reader.can_dedupe
         self.host.answers_rereads = False
         self.world = RecordedWorld(config, self.host)
-        self.run = overloop.Run()
+        self.session = overloop.Session()
         self.histories: dict[str, overloop.History] = {}
         self.calls = 0
         self.totals = Counter[str]()
@@ -261,23 +260,24 @@ class Replay:
         """Return an engine for one event of an agent's."""
         history = self.histories.get(agent) or overloop.History()
         newest(self.histories, agent, history, KEPT)
-        origin = overloop.Origin("")
-        origin.agent = agent
-        return overloop.Engine(self.config, self.host, self.world, origin, self.run, history)
+        origin = overloop.Origin(session="", agent=agent)
+        return overloop.Engine(
+            config=self.config, host=self.host, world=self.world, origin=origin, session=self.session, history=history
+        )
 
     def send(self, event: Event, agent: str = "") -> Decision:
         """Judge one event."""
         decision = self.engine(agent).judge([event])
-        for tally in decision.tallies:
-            self.totals.update(tally.counts)
-        if not decision.is_repeat:
-            for finding in decision.findings:
+        for counts in decision.counts.values():
+            self.totals.update(counts)
+        for finding in decision.findings:
+            if not finding.is_repeat:
                 self.keep(finding, agent)
         return decision
 
     def keep(self, finding: Finding, agent: str) -> None:
         """Add to the findings."""
-        call_id, number = self.places[finding.step_id]
+        call_id, number = self.places[finding.step.id]
         self.findings.append(
             {
                 "tool_use_id": call_id,
@@ -287,13 +287,14 @@ class Replay:
                 "rule": finding.rule,
                 "action": finding.action,
                 "summary": finding.summary,
-                "chars_saved": overloop.chars_saved(finding),
+                "chars_saved": overloop.counts_of(finding)["chars_saved"],
             }
         )
 
-    def spend(self, request_id: str, tokens: int) -> None:
+    def spend(self, request_id: str, tokens: int, usd: float) -> None:
         """Count a request against the budget."""
-        self.run.meter.add(request_id, tokens)
+        self.session.budget.add(request_id, "tokens", tokens)
+        self.session.budget.add(request_id, "usd", usd)
 
     def prompt(self, text: str) -> None:
         """Replay a prompt, whoever sent it."""
@@ -303,13 +304,13 @@ class Replay:
     def happen(self, mark: Mark, agent: str = "") -> None:
         """Replay something other than a call."""
         if mark == "compact":
-            self.send(overloop.Compacted(), agent)
+            self.send(Event(kind="compacted"), agent)
         elif mark == "prompt":
             self.prompt("Go on.")
         elif mark == "notification":
-            self.send(overloop.Notification())
+            self.send(Event(kind="notification"))
         elif mark == "change":
-            self.run.changes += 1
+            self.session.changes += 1
         else:
             engine = self.engine(agent)
             engine.catch_up()
@@ -325,11 +326,10 @@ class Replay:
             self.calls += 1
             self.places[digest(recorded.id)] = recorded.id, self.calls
             self.enter_moment_of(recorded)
-            call = overloop.call_of(recorded.tool, recorded.input, recorded.cwd)
-            call.id = recorded.id
+            call = overloop.call_of(recorded.tool, recorded.input, recorded.cwd, recorded.id)
             if (shown := self.play(call, recorded, agent)) is not None:
                 delivered.append((call, delivered_result(recorded, shown)))
-        self.send(overloop.MessageDelivered(delivered), agent)
+        self.send(Event(kind="delivered", calls=delivered), agent)
 
     def enter_moment_of(self, recorded: Recorded) -> None:
         """Set the world and the host to what they were when a call was made."""
@@ -337,16 +337,16 @@ class Replay:
         self.world.context_tokens = recorded.context_tokens
         self.host.answers_rereads = dedupes_itself(recorded.version)
         if recorded.is_amid_other_work:
-            self.run.session.keep_busy("recorded", float("inf"))
+            self.session.team.keep_busy("recorded", float("inf"))
         else:
-            self.run.session.busy_until.pop(digest("recorded"), None)
+            self.session.team.release("recorded")
 
     def play(self, call: Call, recorded: Recorded, agent: str) -> Any:
         """Replay one call up to its result. Return what the model would have seen."""
         self.restore(call, recorded, agent)
         if recorded.text.startswith(overloop.REJECTION):
             return recorded.result
-        if self.send(overloop.CallStarting(call), agent).stop():
+        if self.send(Event(kind="starting", call=call), agent).stop():
             return "overloop: blocked."
         if recorded.result is None or is_refusal(recorded):
             return recorded.result
@@ -357,13 +357,13 @@ class Replay:
             error = text if len(text) <= FAILURE_CHARS else text[:5000] + cut + text[-5000:]
             failure = overloop.result_of_failure(error)
             failure.failure_name = recorded.failure_name
-            self.send(overloop.CallFinished(call, failure), agent)
+            self.send(Event(kind="finished", call=call, result=failure), agent)
             return error
         if call.role == "edit":
             self.world.files.pop(call.path, None)
         was_shown_whole = bool(recorded.version) and not text.startswith(("<persisted-output>", "overloop:"))
         result = overloop.result_of_success(call.tool, structured(recorded), len(text) + 1000 if was_shown_whole else 0)
-        replacement = self.send(overloop.CallFinished(call, result), agent).replacement
+        replacement = self.send(Event(kind="finished", call=call, result=result), agent).replacement()
         if not replacement:
             return recorded.result
         if call.role == "file-read":
@@ -386,8 +386,8 @@ class Replay:
             chars = int(size[1].replace(",", "") or 0)
             limit, cut_to = self.cuts or (overloop.tool_named(call.tool).limit, overloop.CUT_SHOWN_CHARS)
             shown = cut_to if chars > limit else chars
-            finding = overloop.Finding("trim", "size", "replace", call.tool)
-            finding.step_id = digest(call.id)
+            step = overloop.Step(id=digest(call.id))
+            finding = overloop.Finding(guard="trim", rule="size", action="replace", step=step, summary=call.tool)
             finding.avoided_chars = shown - len(recorded.text)
             self.totals.update(overloop.counts_of(finding))
             self.keep(finding, agent)

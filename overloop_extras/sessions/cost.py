@@ -63,7 +63,7 @@ class PriceList:
         sent = received = scale
         if request.size > price.long_prompt:
             sent *= price.long
-            received *= getattr(price, "long_output", price.long)
+            received *= price.long_output or price.long
         cache = price.cache_read * sent, price.cache_write * sent, price.cache_write_1h * sent
         return Rates(price.input * sent, price.output * received, *cache)
 

@@ -66,7 +66,7 @@ def open_text(path: str) -> TextIO:
         stream = gzip.GzipFile(fileobj=stream)
     elif sys.version_info >= (3, 14) and READS_ZSTD and path.lower().endswith(".zst"):
         stream = zstd.ZstdFile(stream)
-    encoding = overloop.encoding_of(stream.peek(2)[:2])
+    encoding = json.detect_encoding(stream.peek(4)[:4])
     text = io.TextIOWrapper(stream, encoding.removesuffix("-sig"), "replace", newline="\n")
     text._CHUNK_SIZE = BUFFER_BYTES  # type: ignore[attr-defined]  # Or it would reopen the file for each 8 KB.
     return text

@@ -60,7 +60,7 @@ def dearest(sums: CarriedSums, count: int, in_dollars: bool) -> CarriedSums:
     return {source: sums[source] for source in heapq.nlargest(count, sums, key=cost)}
 
 
-class Outputs:
+class CarriedOutputs:
     """Notes the size of each of a session's results."""
 
     def __init__(self) -> None:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import overloop
 from overloop_extras.replay.replay import Recorded, Replay
-from overloop_extras.sessions.cost import Turn
+from overloop_extras.sessions.cost import PriceList, Turn
 from overloop_extras.sessions.outcomes import Outcomes, Received
-from overloop_extras.sessions.outputs import Outputs
+from overloop_extras.sessions.outputs import CarriedOutputs
 from overloop_extras.sessions.records import (
     Compaction,
     ModelRequest,
@@ -86,7 +86,7 @@ class Playback:
         self.totals: Counter[str] = Counter()
         self.too_deep = 0  # Messages that were nested too deeply to judge.
         self.outcomes = Outcomes()
-        self.outputs = Outputs()
+        self.outputs = CarriedOutputs()
         self.opening: Opening | None = None
         self.naming = Naming()
         self.tallies: list[Tokens] = []
@@ -139,8 +139,9 @@ class Playback:
                 request.time = turn.request.time
                 turn.request = request
             turn.request.shared_as = shared_as
-        if turn.counted:
-            self.replay.spend(request.id, turn.request.tokens.total)
+        if turn.counted and (self.replay.config.budget_tokens or self.replay.config.budget_usd):
+            tokens = turn.request.tokens
+            self.replay.spend(request.id, tokens.total, PriceList(self.replay.config).rates(turn.request).of(tokens))
         return turn
 
     def skip_or_begin(self, turn: Turn) -> None:

@@ -353,13 +353,25 @@ class TestCopilot:
     def test_a_project_install_for_claude_code_denies_nothing(self, agent, play, home, project):
         assert cli("install", "--project").code == 0
         trust_folder(home, project)
-        search = call("grep", pattern="wrong", output_mode="content", **{"-n": True})
-        assert "value.txt:1:wrong" in play(search)["calls"][0]["text"]
-
-        path = project / ".claude" / "settings.local.json"  # Now as 0.1.0 wrote it.
+        path = project / ".claude" / "settings.local.json"
         settings = json.loads(path.read_bytes())
-        for _, _, entry in overloop.own_entries(settings, overloop.ClaudeCode()):
-            del entry["bash"], entry["powershell"]
+        own = overloop.ClaudeSetup(None).own_entries(settings)
+        for _, _, entry in own:  # As Claude Code does whenever it writes the file.
+            for key in set(entry) - {"type", "command", "args", "timeout", "async"}:
+                del entry[key]
+        path.write_text(json.dumps(settings))
+        search = call("grep", pattern="wrong", output_mode="content", **{"-n": True})  # `true` is no Python.
+        played = play(search, agent.read("missing.txt", forceReadLargeFiles=True), agent.shell("ls", detach=False))
+        found, missing, listing = (made["text"] for made in played["calls"])
+        assert "value.txt:1:wrong" in found
+        assert "does not exist" in missing
+        assert "check.sh" in listing
+        assert "NameError" not in screen(played) + "".join(map(told, played["calls"]))
+        assert cli("doctor", "--project").code == 0
+        assert "make Copilot CLI deny some calls" not in cli("doctor", "--agent", "copilot").out
+
+        for _, group, _ in own:  # Now as 0.1.0 wrote it.
+            group.pop("matcher", None)
         path.write_text(json.dumps(settings))
         assert "hook errored" in play(search)["calls"][0]["text"]
         assert "make Copilot CLI deny some calls" in cli("doctor", "--agent", "copilot").out

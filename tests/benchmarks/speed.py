@@ -248,7 +248,7 @@ def main(names):
         try:
             timed([sys.executable, str(build.DIST / "overloop.pyz"), "install"])
             os.environ["PATH"] = path
-            entry = overloop.hook_entry_for(overloop.stable_python(), overloop.home("lib"))
+            entry = overloop.ClaudeSetup(None).entries(overloop.stable_python(), overloop.home("lib"))[0][2]
             benchmarks[name]([entry["command"], *entry["args"]], unwedge)
             assert not overloop.read_file(overloop.home("errors.log"))
         finally:

@@ -7,7 +7,7 @@ from support import FORMS, ROOT, cli, configure, saved_as
 
 import overloop
 
-DEFAULTS = {key: default for key, (default, _) in overloop.OPTIONS.items()}
+DEFAULTS = overloop.DEFAULTS
 
 
 def load(content):
@@ -119,4 +119,4 @@ def test_overloop_home(agent, monkeypatch, data, tmp_path):
 
 def test_every_key_is_documented():
     documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "configuration.md").read_text("utf-8"), re.MULTILINE)
-    assert [key for key in documented if key.islower()] == list(overloop.OPTIONS)
+    assert [key for key in documented if key.islower()] == list(overloop.DEFAULTS)

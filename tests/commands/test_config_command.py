@@ -26,11 +26,10 @@ def file(data):
 
 
 @pytest.fixture(autouse=True)
-def managed(tmp_path, monkeypatch):
+def managed(tmp_path):
     """The only managed settings that the tests see."""
-    path = tmp_path / "managed-settings.json"
-    monkeypatch.setattr(overloop, "managed_settings_paths", lambda: [str(path)])
-    return path
+    (tmp_path / "managed").mkdir()
+    return tmp_path / "managed" / "managed-settings.json"
 
 
 def env_block(path, **variables):
@@ -52,7 +51,7 @@ def flowing(text):
 
 def test_with_nothing_set_every_key_has_its_default(data):
     document = report("config")
-    assert list(document["settings"]) == list(overloop.OPTIONS)
+    assert list(document["settings"]) == list(overloop.DEFAULTS)
     assert document["problems"] == []
     assert {setting["source"] for setting in document["settings"].values()} == {"default"}
     assert all(setting["value"] == setting["default"] for setting in document["settings"].values())
@@ -365,5 +364,5 @@ def test_the_manuals_commands_work():
 
 def test_the_manuals_defaults_are_the_real_ones():
     for key, default in re.findall(r"^\| `([a-z_]+)` \| `(.*?)` \|", MANUAL, re.MULTILINE):
-        assert overloop.parse_option(key, default.replace('""', "")) == overloop.OPTIONS[key][0], key
-    assert len(re.findall(r"^\| `[a-z_]+` \| `.*?` \|", MANUAL, re.MULTILINE)) == len(overloop.OPTIONS)
+        assert overloop.parse_option(key, default.replace('""', "")) == overloop.DEFAULTS[key], key
+    assert len(re.findall(r"^\| `[a-z_]+` \| `.*?` \|", MANUAL, re.MULTILINE)) == len(overloop.DEFAULTS)

@@ -10,7 +10,21 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, TOOLS, build_log, cli, configure, install, need, posix_only, report, run, totals
+from support import (
+    ROOT,
+    TOOLS,
+    build_log,
+    cli,
+    configure,
+    install,
+    need,
+    posix_only,
+    report,
+    run,
+    totals,
+    transcript_rows,
+    write_rows,
+)
 from wine import PYTHON_FOLDER, Wine, windows_path
 
 import overloop
@@ -96,7 +110,7 @@ def settings_given(job, *words):
 def test_streams_and_the_exit_code_pass_through(job, temp):
     done = job("os.write(1, sys.stdin.buffer.read()); os.write(2, b'mine'); sys.exit(7)", stdin=b"\xff\x00in")
     assert (done.returncode, done.stdout) == (7, b"\xff\x00in")
-    assert flowing(done.stderr) == "mineoverloop: guarded with no budget; no loop found and nothing trimmed."
+    assert flowing(done.stderr).startswith("mineoverloop: guarded with no budget; no loop found and nothing trimmed.")
     assert list(temp.iterdir()) == []
 
 
@@ -182,7 +196,12 @@ def test_a_spent_budget_exits_3(job, who):
 
 def test_the_manual_shows_a_real_summary(job, monkeypatch):
     monkeypatch.setenv("OVERLOOP_BUDGET_CALLS", "300")
-    fails = """for n in "123456":
+    usage = {"input_tokens": 20000, "output_tokens": 100}
+    rows = transcript_rows([("Bash", {"command": "make deploy"}, "Exit code 2")] * 6, start=2 * 10**9, usage=usage)
+    for row in rows:
+        row["message"]["model"] = "claude-sonnet-4-6"
+    write_rows(Path("job.jsonl"), rows)
+    fails = """hook("UserPromptSubmit", prompt="Go.", transcript_path="job.jsonl")\nfor n in "123456":
         use = {"tool_name": "Bash", "tool_input": {"command": "make deploy"}, "tool_use_id": n}
         hook("PreToolUse", **use)
         if n in "12":
@@ -324,10 +343,10 @@ def test_disable_all_hooks_counts_only_where_it_is_in_force(refusal, job, projec
 @pytest.mark.parametrize(
     "policy", [{"allowManagedHooksOnly": True}, {"strictPluginOnlyCustomization": ["hooks"]}, {"disableAllHooks": True}]
 )
-def test_managed_settings_that_keep_hooks_out(refusal, policy, claude, tmp_path, monkeypatch):
+def test_managed_settings_that_keep_hooks_out(refusal, policy, claude, tmp_path):
     assert next(iter(policy)) in refusal("--managed-settings", json.dumps(policy))
-    path = write_json(tmp_path / "managed.json", policy)
-    monkeypatch.setattr(overloop, "managed_settings_paths", lambda: [str(path)])
+    (tmp_path / "managed").mkdir()
+    write_json(tmp_path / "managed" / "managed-settings.json", policy)
     assert next(iter(policy)) in cli("run", "--", *claude, "").err
 
 
@@ -354,12 +373,11 @@ def test_a_data_folder_that_cannot_be_written(refusal, data):
     assert "set OVERLOOP_HOME" in refusal()
 
 
-def test_another_release_that_is_installed(refusal, job, data):
+def test_another_release_that_is_installed(job, data):
     install()
     (data / "lib" / "overloop.py").write_text('__version__ = "0.0.1"')
-    assert "another release" in refusal()
     configure(budget_calls=1)
-    halted = job("calls(2)", "--setting-sources", "project")
+    halted = job("calls(2)")
     assert halted.returncode == 3
     assert "overloop.py" in flowing(halted.stderr).partition("to see why")[2]
 

@@ -9,38 +9,35 @@ from support import LONG, build_log, configure, totals
 import overloop
 
 
-class Plain(overloop.Host):
+class Plain(overloop.Adapter):
     name = "plain"
     can_ask = False
     reports_messages = False
 
     def origin(self, payload):
-        return overloop.Origin(payload["chat"])
+        return overloop.Origin(session=payload["chat"])
 
     def call(self, payload):
-        if payload["verb"] == "run":
-            call = overloop.Call("run", "shell", {"line": payload["what"]}, "/")
-            call.command = payload["what"]
-            overloop.study_shell(call, call.command)
-        else:
-            call = overloop.Call("show", "file-read", {"name": payload["what"]}, "/")
-            call.path, call.effect, call.lines = payload["what"], "read", (1, None)
-        call.target = payload["what"]
+        what = payload["what"]
+        if payload["verb"] != "run":
+            reading = {"role": "file-read", "effect": "read", "lines": (1, None)}
+            return overloop.Call(tool="show", input={"name": what}, path=what, target=what, **reading)
+        call = overloop.Call(tool="run", role="shell", input={"line": what}, command=what, target=what)
+        overloop.study_shell(call, what)
         return call
 
     def read(self, payload):
         call = self.call(payload)
         if "said" not in payload:
-            return [overloop.CallStarting(call)]
-        result = overloop.Result("failed" if payload["broke"] else "ok", payload["said"])
+            return [overloop.Event(kind="starting", call=call)]
+        result = overloop.Result(status="failed" if payload["broke"] else "ok", text=payload["said"])
         result.can_be_replaced = True
         result.lines_delivered = len(payload["said"].splitlines())
-        return [overloop.CallFinished(call, result), overloop.MessageDelivered([(call, result)])]
+        finished = overloop.Event(kind="finished", call=call, result=result)
+        return [finished, overloop.Event(kind="delivered", calls=[(call, result)])]
 
     def reply(self, payload, decision):
-        reply = overloop.Reply()
-        reply.stdout = " ".join(finding.action for finding in decision.findings)
-        return reply
+        return overloop.Reply(stdout=" ".join(finding.action for finding in decision.findings))
 
 
 def send(verb, what, **result):

@@ -44,14 +44,10 @@ def test_a_parent_process_that_changes_with_every_event_splits_nothing(agent, mo
 
 @pytest.mark.usefixtures("clock")
 def test_a_history_that_must_shrink_gives_up_its_oldest_third_until_nothing_is_left():
-    history = overloop.History()
-    for number in range(7):
-        step = overloop.Step()
-        step.number = number
-        step.input = {"command": "make"}
-        history.steps.append(step)
+    steps = [overloop.Step(number=number, input={"command": "make"}) for number in range(7)]
+    history = overloop.History(timeline=overloop.Timeline(steps=steps))
     kept = []
     for _ in range(5):
         history.shrink()
-        kept.append([step.number for step in history.steps])
+        kept.append([step.number for step in history.timeline.steps])
     assert kept == [[0, 1, 2, 3, 4, 5, 6], [3, 4, 5, 6], [5, 6], [6], []]

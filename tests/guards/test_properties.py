@@ -4,6 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -150,9 +151,7 @@ def test_a_survey_does_not_depend_on_the_chunk_size(pieces, size):
     content = b"".join(pieces)
 
     def facts(chunks):
-        world = overloop.World()
-        world.chunks = lambda result: chunks
-        survey = overloop.survey_of(overloop.Result("ok", ""), world)
+        survey = overloop.survey_of(overloop.Result(), SimpleNamespace(chunks=lambda result: chunks))
         return survey.fingerprint, survey.line_count, list(survey.lines), survey.chars
 
     assert facts([content[at : at + size] for at in range(0, len(content), size)]) == facts([content])
@@ -181,7 +180,7 @@ SETTINGS = st.fixed_dictionaries(
 
 @given(SETTINGS, st.integers(1, 2))
 def test_install_then_uninstall_gives_back_the_settings(settings_file, data, monkeypatch, settings, times):
-    monkeypatch.setattr(overloop, "self_test", lambda *_: "")  # It has tests of its own, and takes six processes.
+    monkeypatch.setattr(overloop.Setup, "self_test", lambda *_: "")  # It has tests of its own, and takes six processes.
     settings_file.write_text(json.dumps(settings))
     assert [cli("install").code for _ in range(times)] == [0] * times
     for backup in data.glob("backup/*"):
@@ -193,6 +192,5 @@ def test_install_then_uninstall_gives_back_the_settings(settings_file, data, mon
 @given(st.lists(LINE, min_size=1, max_size=9), st.integers(1, 10**6))
 def test_delivered_lines_are_counted(lines, first):
     text = numbered("\n".join(lines), first)
-    assert (
-        overloop.delivered_count(text) == overloop.delivered_count(text + "\n\n<system-reminder>\n1\tx") == len(lines)
-    )
+    for reminder in ("", "\n\n<system-reminder>\n1\tx"):
+        assert overloop.result_as_delivered("Read", text + reminder).lines_delivered == len(lines)

@@ -77,7 +77,9 @@ def install():
     """Install, and return the registered command."""
     result = cli("install")
     assert result.code == 0, result.err
-    entry = json.loads(Path(overloop.settings_path(None)).read_bytes())["hooks"]["PreToolUse"][-1]["hooks"][0]
+    entry = json.loads(Path(overloop.claude_folder("settings.json")).read_bytes())["hooks"]["PreToolUse"][-1]["hooks"][
+        0
+    ]
     return [entry["command"], *entry["args"]]
 
 

@@ -158,7 +158,7 @@ while not os.path.exists(sys.argv[1] + ".go"): time.sleep(0.05)
 with open(sys.argv[1], "ab") as notes: notes.write(sys.stdin.buffer.read() + sys.argv[2].encode())
 """
     configure(notify_command=[sys.executable, "-c", script, str(notes := project / "notes"), "$HOME; *"])
-    assert Agent(command=install()).fail(times=6)[-1] == "halt"
+    assert Agent(command=install()).fail(times=5)[-1] == "deny"
     assert not notes.exists()
     (project / "notes.go").touch()
     document, argument = wait_for(lambda: notes.exists() and notes.read_text("utf-8")).split("\n")
@@ -182,6 +182,7 @@ def test_doctor_reports_a_broken_command(data, command, cause):
     assert ("cannot be run" in result.out) == (len(command) == 1)
 
 
+@pytest.mark.logs_errors
 def test_a_command_that_hangs_is_stopped(monkeypatch):
     monkeypatch.setattr(overloop, "NOTIFY_SECONDS", 0.1)
     assert "was stopped" in overloop.notify([sys.executable, "-c", "import time; time.sleep(600)"], b"")

@@ -205,7 +205,7 @@ def test_a_pause_in_the_shell_covers_all_and_the_history_goes_on(agent, resume):
     assert "was not paused" in cli("resume").out
 
 
-@pytest.mark.parametrize("span", ["soon", "0m", "31d", "5", ""])
+@pytest.mark.parametrize("span", ["soon", "0m", "31d", "-", ""])
 def test_a_bad_pause_is_refused(span, data):
     assert cli("pause", "--for", span).code == 2
     assert not (data / "pause.json").exists()

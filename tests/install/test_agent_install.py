@@ -9,7 +9,6 @@ import pytest
 from support import FORMS, ROOT, TOOLS, cli, need, posix_only, report, run, saved_as
 
 import overloop
-from overloop_extras.agents import entries
 from overloop_extras.agents.codex import adapter as codex
 from overloop_extras.agents.codex import setup as codex_setup
 from overloop_extras.agents.copilot import adapter as copilot
@@ -36,7 +35,7 @@ def command_in(path):
 def play_loop(name, *command):
     """Return each exit code and answer."""
     host = HOSTS[name]
-    payloads = host.self_test(host.registration("python", overloop.home("lib"), None))[1]
+    payloads = overloop.setup_kind(host.name)(None).test_loop("python", overloop.home("lib"))[1]
     done = [run(*command, stdin=json.dumps(payload).encode()) for payload in payloads]
     return [(each.returncode, each.stdout + each.stderr) for each in done]
 
@@ -129,7 +128,7 @@ def test_an_entry_blocks_a_loop_and_fails_open(name, place, home, monkeypatch):
     monkeypatch.delenv("OVERLOOP_HOME")
     entry = ["sh", "-c", command_in(home / FILES[name])]
     assert [(code, b'"deny"' in out) for code, out in play_loop(name, *entry)] == [(0, False)] * 4 + [(0, True)]
-    script = data / "bin" / entries.script_name(name)
+    script = data / "bin" / f"overloop-{name}-hook"
     breakages = [
         lambda: (data / "lib" / "overloop_extras" / "agents" / name / "adapter.py").write_text("def broken("),
         lambda: shutil.rmtree(data / "lib"),

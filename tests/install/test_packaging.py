@@ -12,7 +12,7 @@ from support import CASES, ROOT, TOOLS, Agent, need, posix_only, run
 
 import overloop
 
-MODULES = ["overloop.py", *overloop.companion_files(str(ROOT))]
+MODULES = list(overloop.program_files())
 SOURCES = [*MODULES, "build.py", "pyproject.toml", "README.md", "LICENSE"]
 # A user whom the system does not know, and whom, unlike root, a file's mode can stop.
 STRANGER = ["unshare", "--user", "--map-user=54321"]
@@ -34,7 +34,7 @@ def succeed(*command, **options):
 
 
 def check_main_job():
-    entry = json.loads(Path(overloop.settings_path(None)).read_bytes())["hooks"]["PreToolUse"][0]["hooks"][0]
+    entry = json.loads(Path(overloop.claude_folder("settings.json")).read_bytes())["hooks"]["PreToolUse"][0]["hooks"][0]
     assert Agent(command=[entry["command"], *entry["args"]]).fail(times=3) == ["", "", "deny"]
     launcher = overloop.launcher_path()
     assert json.loads(succeed(launcher, "stats", "--json"))["totals"]["loops_blocked"] == 1

@@ -301,6 +301,7 @@ def test_a_report_keeps_every_field(release, stored, name):
     then = json.loads(released(f"{release}/reports/{name}.json"))
     if name in ("doctor", "stats"):
         succeed("install")
+        succeed("pause")  # So that there is a problem to list.
     done = overloop(*then["arguments"])
     assert done.returncode == then["exit_code"], done.stderr.decode()
     now = json.loads(done.stdout)

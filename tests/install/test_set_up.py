@@ -5,6 +5,7 @@ import ntpath
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT, Agent, cli, install, posix_only, report, run
@@ -90,8 +91,7 @@ def test_an_entry_is_known_by_its_mark_whatever_its_boot_text(settings_file):
 def test_a_lone_file_leaves_no_companions_of_another_version(data):
     install()
     (data / "lib" / "overloop_replay.py").write_text("from overloop import Judge")
-    assert "files of two versions" in faults()[0]
-    shutil.copy(ROOT / "overloop.py", "lone.py")
+    Path("lone.py").write_bytes((ROOT / "overloop.py").read_bytes() + b"# Another version.\n")
     assert run(sys.executable, "lone.py", "install").returncode == 0
     assert {path.name for path in (data / "lib").iterdir()} == {"overloop.py", "__main__.py", "__pycache__"}
     assert run(overloop.launcher_path(), "doctor").returncode == run(overloop.launcher_path(), "why").returncode == 0
@@ -162,10 +162,11 @@ def test_switches_that_turn_hooks_off(tmp_path, where, settings, cause):
         assert [cause in problem for problem in problems] == ([True] if cause else [])
 
 
-def test_health_starts_no_process(monkeypatch, data):
+def test_health_runs_the_hook(data):
     install()
-    monkeypatch.setattr("subprocess.Popen", None)
-    assert report("stats")["health"] == {"ok": True, "problems": [], "paused_until": 0}
+    assert report("stats")["health"] == {"ok": True, "problems": [], "paused_until": 0, "checks": []}
+    (data / "lib" / "overloop.py").write_text("def hook(")
+    assert "did not block a test loop" in report("stats")["health"]["problems"][0]
     (data / "lib" / "overloop.py").unlink()
     assert "cannot run" in report("stats")["health"]["problems"][0]
     assert not report("stats")["installed"]
@@ -175,6 +176,7 @@ def test_the_plugin_is_known(settings_file, tmp_path):
     settings_file.write_text(json.dumps({"enabledPlugins": {"overloop@overloop": True}}))
     assert "it is not installed" in faults()[0]
     (settings_file.parent / "plugins").mkdir()
+    (tmp_path / "overloop.py").touch()
     listing = {"plugins": {"overloop@overloop": [{"installPath": str(tmp_path)}]}}
     (settings_file.parent / "plugins" / "installed_plugins.json").write_text(json.dumps(listing))
     assert not faults()
@@ -191,7 +193,7 @@ def test_when_its_python_is_gone_the_launcher_finds_another(settings_file, tmp_p
     gone.unlink()
     checked = run(overloop.launcher_path(), "doctor")
     assert checked.returncode == 1
-    assert f"{gone} is gone".encode() in checked.stdout
+    assert f"{gone} is gone" in " ".join(checked.stdout.decode().split())
     assert (
         run(overloop.launcher_path(), "install").returncode == run(overloop.launcher_path(), "doctor").returncode == 0
     )

@@ -5,26 +5,15 @@ from __future__ import annotations
 import os
 
 import overloop
-from overloop import (
-    CallFinished,
-    CallStarting,
-    Compacted,
-    MessageDelivered,
-    OverloopError,
-    Prompt,
-    Result,
-    SessionStarted,
-    TurnEnded,
-    field,
-)
+from overloop import Event, Origin, OverloopError, Reply, Result, Usage, field
 from overloop_extras.agents.codex import rollout
 from overloop_extras.agents.codex.tools import OVERRULE, PATCH_REJECTED, asked_with, translated
 from overloop_extras.agents.common import (
     BLOCKED,
-    ScriptHost,
     agent_folder,
     lines_for_person,
     shell_result,
+    tokens_of,
     warnings_for_model,
     words_for_model,
 )
@@ -33,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from overloop import Call, Decision, Event, Finding, Json, Origin, Reply, Usage
+    from overloop import Call, Decision, Finding, Json
     from overloop_extras.agents.codex.rollout import Request
 
 # The person trusts each entry once, and again whenever it changes. So this list, like the entry, is for good.
@@ -76,7 +65,7 @@ def result_in(payload: Json) -> Result:
         return shell_result(output, field(record, "exit_code", int))
     content = field(response, "content", list) or response
     lines = overloop.text_of(content).split("\n")
-    result = Result("ok", "\n".join(line for line in lines if not line.startswith("Wall time: ")))
+    result = Result(status="ok", text="\n".join(line for line in lines if not line.startswith("Wall time: ")))
     result.has_image = name == "view_image" or overloop.has_image(content)
     return result
 
@@ -88,7 +77,7 @@ def rejected_patches(message: list[Request]) -> Iterator[Event]:
         if rejected and request.is_one_patch():
             call = overloop.call_of("Edit", {}, "")
             call.id = request.id
-            yield MessageDelivered([(call, Result("rejected", rejected + reason))])
+            yield Event(kind="delivered", calls=[(call, Result(status="rejected", text=rejected + reason))])
 
 
 def typed_input(message: list[Request], earlier: Iterator[list[Request]]) -> Iterator[Event]:
@@ -97,7 +86,7 @@ def typed_input(message: list[Request], earlier: Iterator[list[Request]]) -> Ite
         for request in filter(rollout.Request.types_input, message):
             call = overloop.call_of("write_stdin", asked_with(request), "")
             call.id = request.id
-            yield CallFinished(call, Result("ok", request.output or ""))
+            yield Event(kind="finished", call=call, result=Result(status="ok", text=request.output or ""))
             return
         message = next(earlier, [])
 
@@ -110,7 +99,7 @@ def events_before_call(payload: Json) -> list[Event]:
     current = next(messages, [])
     previous = next(messages, [])
     call = call_in(payload, rollout.request_behind(field(payload, "tool_use_id"), current))
-    return [*rejected_patches(previous), *typed_input(previous, messages), CallStarting(call)]
+    return [*rejected_patches(previous), *typed_input(previous, messages), Event(kind="starting", call=call)]
 
 
 def events_after_call(payload: Json) -> list[Event]:
@@ -118,7 +107,7 @@ def events_after_call(payload: Json) -> list[Event]:
     current = next(rollout.messages_from_end(field(payload, "transcript_path")), [])
     call = call_in(payload, rollout.request_behind(field(payload, "tool_use_id"), current))
     result = result_in(payload)
-    return [CallFinished(call, result), MessageDelivered([(call, result)])]
+    return [Event(kind="finished", call=call, result=result), Event(kind="delivered", calls=[(call, result)])]
 
 
 def reason_for(stop: Finding, transcript: str) -> str:
@@ -126,7 +115,7 @@ def reason_for(stop: Finding, transcript: str) -> str:
     return f"{BLOCKED} {stop.title()}" if rollout.is_unattended(transcript) else BLOCKED
 
 
-class Codex(ScriptHost):
+class Codex(overloop.Adapter):
     """Codex can be made to deny a call and to tell the model something, and no more."""
 
     name = "codex"
@@ -137,18 +126,17 @@ class Codex(ScriptHost):
     can_dedupe = False  # A script shows the model what it likes of a result.
     reports_messages = False
     overrule_hint = f"If you have reason to expect another result, end the command with `{OVERRULE}`."
-    next_steps = ("Codex runs a hook only once you have trusted it, and `codex exec` does not say when it skips one.",)
-    after_uninstall = ("Codex knows a hook by its place in the list, so it may ask you to trust your others again.",)
 
     def origin(self, payload: Json) -> Origin:
         if not field(payload, "hook_event_name") or not field(payload, "session_id"):
             raise OverloopError("unreadable event: it needs a hook_event_name and a session_id")
-        origin = overloop.Origin(payload["session_id"])
-        origin.agent = field(payload, "agent_id")
-        origin.project = os.getcwd()  # The event's `cwd` is the command's, which may be anywhere.
-        origin.transcript = field(payload, "transcript_path")
-        origin.turn_id = field(payload, "turn_id")
-        return origin
+        return Origin(
+            session=payload["session_id"],
+            agent=field(payload, "agent_id"),
+            project=os.getcwd(),  # The event's `cwd` is the command's, which may be anywhere.
+            transcript=field(payload, "transcript_path"),
+            turn_id=field(payload, "turn_id"),
+        )
 
     def read(self, payload: Json) -> list[Event]:
         name = payload["hook_event_name"]
@@ -159,12 +147,12 @@ class Codex(ScriptHost):
         if name == "PostToolUse":
             return events_after_call(payload)
         if name == "UserPromptSubmit" and not field(payload, "agent_id"):
-            return [Prompt(field(payload, "prompt"))]
+            return [Event(kind="prompt", text=field(payload, "prompt"))]
         if name == "PostCompact":  # SessionStart tells of a compaction too, but not of a subagent's.
-            return [Compacted()]
+            return [Event(kind="compacted")]
         if name == "SessionStart" and field(payload, "source") != "compact":
-            return [SessionStarted(copies_history=field(payload, "source") == "fork")]
-        return [TurnEnded()] if name == "Stop" else []
+            return [Event(kind="session-started", copies_history=field(payload, "source") == "fork")]
+        return [Event(kind="turn-ended")] if name == "Stop" else []
 
     def reply(self, payload: Json, decision: Decision) -> Reply:
         """Answer in the few fields that Codex knows. Any other voids the whole answer, and the call would run."""
@@ -183,28 +171,20 @@ class Codex(ScriptHost):
             answer["hookSpecificOutput"] = {"hookEventName": name, **specific}
         if lines := lines_for_person(decision):
             answer["systemMessage"] = "\n".join(lines)
-        reply = overloop.Reply()
-        reply.stdout = overloop.dumps(answer) if answer else ""
-        return reply
+        return Reply(stdout=overloop.dumps(answer) if answer else "")
 
-    def transcripts(self, origin: Origin) -> list[str]:
-        return [origin.transcript]
-
-    def usage(self, row: Json) -> Usage | None:
+    def usage(self, row: Json) -> list[Usage]:
         if field(row, "type") != "token_usage_record":
-            return None
+            return []
         record = field(row, "payload", dict)
-        tokens = field(record, "usage", dict)
-        request_id = f"{field(record, 'response_id')} {field(row, 'timestamp')}"  # A gateway may reuse the id.
-        usage = overloop.Usage(request_id, field(tokens, "input_tokens", int), field(tokens, "output_tokens", int))
-        usage.timestamp = field(row, "timestamp")
-        usage.model = field(record, "model")
-        return usage
-
-    def is_present(self) -> bool:
-        import shutil
-
-        return os.path.isdir(codex_home()) or bool(shutil.which("codex"))
+        names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+        usage = Usage(
+            request_id=f"{field(record, 'response_id')} {field(row, 'timestamp')}",  # A gateway may reuse the id.
+            model=field(record, "model"),
+            timestamp=field(row, "timestamp"),
+            tokens=tokens_of(*(field(record.get("usage"), name, int) for name in names)),
+        )
+        return [usage]
 
 
 HOST = Codex()

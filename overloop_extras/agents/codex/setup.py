@@ -10,39 +10,20 @@ import threading
 from typing import TYPE_CHECKING
 
 import overloop
-from overloop import Check, OverloopError, Registration, field
-from overloop_extras.agents import entries
-from overloop_extras.agents.codex.adapter import EVENTS, HOST, codex_home
+from overloop import Check, OverloopError, check, field
+from overloop_extras.agents.codex.adapter import EVENTS, codex_home
+from overloop_extras.agents.setup import SECONDS, ScriptSetup, for_sh, small_loop
 
 if TYPE_CHECKING:
-    from overloop import Json
+    from collections.abc import Iterator, Sequence
+
+    from overloop import Config, Json
 
 ANSWER_SECONDS = 30
 # Without these, Codex would fetch catalogues and send usage figures as it starts.
 OFFLINE = ("features.plugins=false", "features.apps=false", "analytics.enabled=false")
 TRUSTED = ("trusted", "managed")
 HOW_TO_TRUST = "start `codex`, and trust overloop's hooks when it asks, or under /hooks"
-
-
-def registration(python: str, lib: str, project: str | None) -> Registration:
-    """Describe the entries that start the hook."""
-    folder = codex_home() if project is None else os.path.join(overloop.repository_root(project), ".codex")
-    stem = entries.script_stem(HOST.name, lib)
-    entry = {"type": "command", "command": entries.for_sh(stem), "timeout": entries.SECONDS}
-    if os.name == "nt":  # This means the same to cmd and to PowerShell. A missing script exits 1, which denies nothing.
-        entry["command"] = f'cmd /d /c call "{stem}.cmd"'
-    wanted = Registration(os.path.join(folder, "hooks.json"))
-    wanted.entries = [(event, "", dict(entry)) for event in EVENTS]
-    wanted.files = entries.scripts(HOST.name, python, lib)
-    return wanted
-
-
-def self_test(wanted: Registration) -> tuple[list[str], list[Json]]:
-    """Return the command that runs an entry as Codex would, and a loop to play to it."""
-    loop = entries.small_loop({"tool_response": "a.txt\n"})
-    if os.name == "nt":
-        return ["cmd", "/d", "/c", "call", *wanted.files], loop
-    return ["/bin/sh", "-c", wanted.entries[0][2]["command"]], loop
 
 
 def ask_codex(program: str, method: str, parameters: Json) -> Json:
@@ -96,19 +77,21 @@ def trust_from_codex(program: str, path: str) -> Check:
     folder = os.getcwd() if is_the_users(path) else os.path.dirname(os.path.dirname(path))
     listings = field(ask_codex(program, "hooks/list", {"cwds": [folder]}), "data", list)
     known = [hook for listing in listings for hook in field(listing, "hooks", list)]
-    hooks = [hook for hook in known if HOST.owns(hook) and is_same_file(field(hook, "sourcePath"), path)]
+    hooks = [
+        hook for hook in known if CodexSetup(None).module_of(hook) and is_same_file(field(hook, "sourcePath"), path)
+    ]
     if not hooks:
         fix = f"take `hooks = false` out of [features] in {os.path.join(codex_home(), 'config.toml')}"
         if not is_the_users(path):
             fix = f"start `codex` in {folder} and trust the project; if you have done so, {fix}"
-        return Check("trust", "fault", f"Codex does not load the hooks in {path}", fix)
+        return check("trust", "fault", f"Codex does not load the hooks in {path}", fix)
     if untrusted := [hook for hook in hooks if hook.get("trustStatus") not in TRUSTED]:
         detail = f"Codex skips {len(untrusted)} of overloop's {len(hooks)} hooks, as you have not trusted them"
-        return Check("trust", "fault", detail, HOW_TO_TRUST)
+        return check("trust", "fault", detail, HOW_TO_TRUST)
     if disabled := [hook for hook in hooks if hook.get("enabled") is False]:
         detail = f"{len(disabled)} of overloop's {len(hooks)} hooks are turned off in Codex"
-        return Check("trust", "fault", detail, "start `codex`, and turn them on under /hooks")
-    return Check("trust", "ok", "Codex trusts overloop's hooks")
+        return check("trust", "fault", detail, "start `codex`, and turn them on under /hooks")
+    return check("trust", "ok", "Codex trusts overloop's hooks")
 
 
 def trust_from_config(path: str, why_not_asked: str) -> Check:
@@ -116,17 +99,55 @@ def trust_from_config(path: str, why_not_asked: str) -> Check:
     config = overloop.read_text(os.path.join(codex_home(), "config.toml")).replace("\\\\", "\\")
     if any(f"{spelling}:pre_tool_use:" in config for spelling in (path, os.path.realpath(path))):
         detail = f"you have trusted a hook in {path}, but {why_not_asked}, so it may not be overloop's"
-        return Check("trust", "note", detail, "look under /hooks in Codex")
-    return Check("trust", "fault", f"Codex skips the hooks in {path}, as you have not trusted them", HOW_TO_TRUST)
+        return check("trust", "note", detail, "look under /hooks in Codex")
+    return check("trust", "fault", f"Codex skips the hooks in {path}, as you have not trusted them", HOW_TO_TRUST)
 
 
-def checks(wanted: Registration) -> list[Check]:
-    """Check that Codex would run the hook."""
-    program = shutil.which("codex")
-    if not program:
-        return [trust_from_config(wanted.path, "`codex` is not on PATH")]
-    try:
-        return [trust_from_codex(program, wanted.path)]
-    except (OverloopError, OSError) as error:
-        reason = overloop.one_line(str(error), 200) or "it gave no answer"
-        return [trust_from_config(wanted.path, f"Codex could not be asked ({reason})")]
+class CodexSetup(ScriptSetup):
+    agent = "codex"
+    events = EVENTS
+    next_steps = "Codex runs a hook only once you have trusted it, and `codex exec` does not say when it skips one."
+    after_uninstall = "Codex knows a hook by its place in the list, so it may ask you to trust your others again."
+    call_mark = b'"call_id"'
+    likely_causes = "you have not trusted the hooks or the project; or hooks are off in config.toml or by a policy"
+
+    def own_folder(self) -> str:
+        return codex_home()
+
+    def places(self) -> list[str]:
+        folder = os.path.join(self.root_of(self.project), ".codex") if self.project else codex_home()
+        return [os.path.join(folder, "hooks.json")]
+
+    def entries(self, python: str, lib: str) -> list[tuple[str, str, Json]]:
+        entry = {"type": "command", "command": for_sh(self.script_stem()), "timeout": SECONDS}
+        if os.name == "nt":  # This is the same to cmd and to PowerShell. A missing script exits 1, and denies nothing.
+            entry["command"] = f'cmd /d /c call "{self.script_stem()}.cmd"'
+        return [(event, "", dict(entry)) for event in EVENTS]
+
+    def test_loop(self, python: str, lib: str) -> tuple[list[str], list[Json]]:
+        return self.test_command(), small_loop({"tool_response": "a.txt\n"})
+
+    def transcripts(self, folders: Sequence[str]) -> Iterator[tuple[str, str]]:
+        for path in overloop.files_in(codex_home(), "sessions/*/*/*/rollout-*.jsonl"):
+            yield path, path.removesuffix(".jsonl")[-36:]
+
+    def is_subagents(self, path: str) -> bool:
+        """A subagent has a transcript of its own, but its hooks run under its parent's id."""
+        with open(path, "rb") as file:
+            return b'"subagent"' in file.readline(4096)
+
+    def agent_checks(self, folder: str, config: Config, thorough: bool) -> Iterator[Check]:
+        program = shutil.which("codex")
+        if not os.path.isfile(self.path):
+            return
+        if not thorough or not program:
+            yield trust_from_config(self.path, "Codex was not asked" if program else "`codex` is not on PATH")
+            return
+        try:
+            yield trust_from_codex(program, self.path)
+        except (OverloopError, OSError) as error:
+            reason = overloop.one_line(str(error), 200) or "it gave no answer"
+            yield trust_from_config(self.path, f"Codex could not be asked ({reason})")
+
+
+SETUP = CodexSetup

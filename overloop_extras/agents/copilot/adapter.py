@@ -6,27 +6,13 @@ import os
 import sys
 
 import overloop
-from overloop import (
-    CallFinished,
-    CallStarting,
-    Compacted,
-    HaltPossible,
-    MessageDelivered,
-    Notification,
-    OverloopError,
-    Prompt,
-    Result,
-    SessionStarted,
-    TurnEnded,
-    field,
-    listed,
-)
+from overloop import Event, Origin, OverloopError, Reply, Result, Usage, field, listed
 from overloop_extras.agents.common import (
     BLOCKED,
     IMAGE_ENDINGS,
-    ScriptHost,
     agent_folder,
     lines_for_person,
+    tokens_of,
     warnings_for_model,
     words_for_model,
 )
@@ -35,7 +21,7 @@ from overloop_extras.agents.copilot.tools import ShellText
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from overloop import Call, Decision, Event, Finding, Json, Origin, Reply, Usage
+    from overloop import Call, Decision, Finding, Json
 
 # Spelt like this, they come in snake_case and with most of Claude Code's names for the tools.
 EVENTS = (
@@ -127,12 +113,12 @@ def text_in(payload: Json) -> str:
 def result_in(payload: Json, call: Call) -> Result:
     """Return what a call gave. A command that exits with an error counts as a success with Copilot."""
     text = text_in(payload)
-    result = Result("ok", text)
+    result = Result(status="ok", text=text)
     if call.role == "shell":
         shell = ShellText(text)
         text = shell.output
         result = shell.result()
-        result.shown_chars = len(text)
+        result.chars_if_not_text = len(text)
         if not shell.has_ended():
             result.background_id = tools.shell_in(shell.status)
     if call.role == "file-read":
@@ -141,6 +127,7 @@ def result_in(payload: Json, call: Call) -> Result:
     # A `view` is never replaced: Copilot cuts it at 20 KB, unless the model has insisted on the whole file.
     result.can_be_replaced = call.role in REPLACEABLE and not result.background_id
     if result.can_be_replaced and os.path.isfile(saved := tools.saved_path_in(text)):
+        result.chars_if_not_text = result.shown_chars
         result.text = result.text.replace(saved, "")  # Its name differs on every call.
         result.saved_path = saved
         result.saved_size = os.path.getsize(saved)
@@ -154,9 +141,9 @@ def events_of_call(payload: Json) -> list[Event]:
     name = event_name(payload)
     call = call_in(payload)
     if name == "PreToolUse":
-        return [CallStarting(call)]
+        return [Event(kind="starting", call=call)]
     if name == "PostToolUseFailure":
-        result = Result("failed", field(payload, "error"))
+        result = Result(status="failed", text=field(payload, "error"))
         if listed(call.tool, ASKS_PERMISSION) and not result.text.startswith(FROM_A_SERVER):
             note(fault_of(payload), result.text)
     elif "tool_result" in payload:
@@ -165,7 +152,7 @@ def events_of_call(payload: Json) -> list[Event]:
         return []  # VS Code runs the same hook files, and its results have another shape.
     if call.task:
         result.subagent_id = recall(f"agent of {session_of(payload)} {call.task}")
-    return [CallFinished(call, result), MessageDelivered([(call, result)])]
+    return [Event(kind="finished", call=call, result=result), Event(kind="delivered", calls=[(call, result)])]
 
 
 def events_of_prompt(payload: Json) -> list[Event]:
@@ -176,7 +163,7 @@ def events_of_prompt(payload: Json) -> list[Event]:
         note(f"session of {agent}", session)
         note(f"agent of {session} {text}", agent)
         return []
-    return [Notification(text) if text.lstrip().startswith(tools.NOT_FROM_THE_PERSON) else Prompt(text)]
+    return [Event(kind="notification" if text.lstrip().startswith(tools.NOT_FROM_THE_PERSON) else "prompt", text=text)]
 
 
 def verdict(payload: Json, stop: Finding) -> Json:
@@ -203,16 +190,16 @@ def answer_to(payload: Json, decision: Decision) -> Json:
             return answer
         if answer or event_name(payload) != "PreToolUse":
             context.insert(0, words_for_model(stop))
-    if decision.replacement:
+    if replacement := decision.replacement():
         status = ShellText(text_in(payload)).status if field(payload, "tool_name") == "Bash" else ""
-        text = "\n".join(filter(None, [decision.replacement.text, status]))
+        text = "\n".join(filter(None, [replacement.text, status]))
         answer["modifiedResult"] = {"resultType": "success", "textResultForLlm": text}
     if context:
         answer["additionalContext"] = "\n".join(context)
     return answer
 
 
-class Copilot(ScriptHost):
+class Copilot(overloop.Adapter):
     """Copilot CLI gives its calls no id, and can end a turn only at a call that needs permission."""
 
     name = "copilot"
@@ -220,16 +207,16 @@ class Copilot(ScriptHost):
     reports_messages = False
     spill_hint = "search it, or view a range"
     overrule_hint = overloop.ClaudeCode.overrule_hint
-    next_steps = ("Copilot CLI reads its hooks when it starts, so start it again.",)
 
     def origin(self, payload: Json) -> Origin:
         if not event_name(payload) or not (session := session_of(payload)):
             raise OverloopError("unreadable event: it needs a hook_event_name and a session_id")
-        origin = overloop.Origin(session)
-        origin.agent = field(payload, "agent_id")
-        origin.project = os.environ.get("COPILOT_PROJECT_DIR") or field(payload, "cwd")
-        origin.transcript = os.path.join(session_folder(session), "events.jsonl")
-        return origin
+        return Origin(
+            session=session,
+            agent=field(payload, "agent_id"),
+            project=os.environ.get("COPILOT_PROJECT_DIR") or field(payload, "cwd"),
+            transcript=os.path.join(session_folder(session), "events.jsonl"),
+        )
 
     def read(self, payload: Json) -> list[Event]:
         name = event_name(payload)
@@ -238,47 +225,41 @@ class Copilot(ScriptHost):
         if name in ("PreToolUse", "PostToolUse", "PostToolUseFailure"):
             return [] if field(payload, "tool_name") in tools.UNGUARDED else events_of_call(payload)
         if name == "PermissionRequest":
-            return [HaltPossible()]
+            return [Event(kind="halt-possible")]
         if name == "UserPromptSubmit":
             return events_of_prompt(payload)
         if name == "Notification" and (shell := tools.shell_in(field(payload, "message"))):
-            notification = Notification(field(payload, "message"))
-            notification.ended_task = shell
-            return [notification]
+            return [Event(kind="notification", text=field(payload, "message"), ended_task=shell)]
         if name == "PreCompact":  # No event marks its end.
-            return [Compacted()]
+            return [Event(kind="compacted")]
         if name == "SessionStart":
-            return [SessionStarted()]
-        return [TurnEnded()] if name == "Stop" and not field(payload, "agent_id") else []
+            return [Event(kind="session-started")]
+        return [Event(kind="turn-ended")] if name == "Stop" and not field(payload, "agent_id") else []
 
     def reply(self, payload: Json, decision: Decision) -> Reply:
         said = lines_for_person(decision)
         if event_name(payload) == "PermissionRequest":  # The screen has room for only the start of its message.
             said += [halt.line() for halt in decision.findings]
         lines = [{"type": "progress", "message": line} for line in said]
-        reply = overloop.Reply()
-        reply.stdout = "\n".join(overloop.dumps(line) for line in [*lines, answer_to(payload, decision)] if line)
-        return reply
+        return Reply(stdout="\n".join(overloop.dumps(line) for line in [*lines, answer_to(payload, decision)] if line))
 
     def readable_folder(self, origin: Origin) -> str:
         return os.path.join(session_folder(origin.session), "files")
 
-    def transcripts(self, origin: Origin) -> list[str]:
-        return [origin.transcript]
-
-    def usage(self, row: Json) -> Usage | None:
+    def usage(self, row: Json) -> list[Usage]:
         if field(row, "type") != "session.usage_record":
-            return None
-        tokens = field(field(row, "data", dict), "usage", dict)
-        usage = overloop.Usage(field(row, "id"), field(tokens, "inputTokens", int), field(tokens, "outputTokens", int))
-        usage.timestamp = field(row, "timestamp")
-        usage.model = field(tokens, "model")
-        return usage
-
-    def is_present(self) -> bool:
-        import shutil
-
-        return os.path.isdir(copilot_home()) or bool(shutil.which("copilot"))
+            return []
+        used = field(field(row, "data", dict), "usage", dict)
+        names = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+        tokens = tokens_of(*(field(used, name, int) for name in names))
+        return [
+            Usage(
+                request_id=field(row, "id"),
+                model=field(used, "model"),
+                timestamp=field(row, "timestamp"),
+                tokens=tokens,
+            )
+        ]
 
 
 HOST = Copilot()

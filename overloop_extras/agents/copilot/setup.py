@@ -6,52 +6,19 @@ import os
 from typing import TYPE_CHECKING
 
 import overloop
-from overloop import Check, OverloopError, Registration, field
-from overloop_extras.agents import entries
-from overloop_extras.agents.copilot.adapter import EVENTS, FROM_PROJECT, HOST, copilot_home, users_hooks
+from overloop import Check, OverloopError, check, field
+from overloop_extras.agents.copilot.adapter import EVENTS, FROM_PROJECT, copilot_home, users_hooks
+from overloop_extras.agents.setup import SECONDS, ScriptSetup, for_powershell, for_sh, small_loop
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
 
-    from overloop import Json
+    from overloop import Config, Json
 
 OFF_SWITCH = "disableAllHooks"
 CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 # Copilot reads all of these in a project that the person has trusted.
 PROJECT_SETTINGS = (".github/copilot/settings.json", ".github/copilot/settings.local.json", *CLAUDE_SETTINGS)
-
-
-def registration(python: str, lib: str, project: str | None) -> Registration:
-    """Describe the entries that start the hook. They get a file of their own."""
-    path, arguments = users_hooks(), []
-    if project is not None:
-        path = os.path.join(overloop.repository_root(project), ".github", "hooks", "overloop.json")
-        arguments = [FROM_PROJECT]
-    stem = entries.script_stem(HOST.name, lib)
-    entry = {
-        "type": "command",
-        "bash": entries.for_sh(stem, *arguments),
-        "powershell": entries.for_powershell(stem, *arguments),
-        "timeoutSec": entries.SECONDS,
-    }
-    wanted = Registration(path)
-    wanted.entries = [(event, "", dict(entry)) for event in EVENTS]
-    wanted.defaults = {"version": 1}
-    wanted.files = entries.scripts(HOST.name, python, lib)
-    return wanted
-
-
-def self_test(wanted: Registration) -> tuple[list[str], list[Json]]:
-    """Return the command that runs the user's entry as Copilot would, and a loop to play to it.
-
-    A project's entry differs only in that it stands down where the user has one too.
-    """
-    listing = {"result_type": "success", "text_result_for_llm": "a.txt\n<shellId: 0 completed with exit code 0>"}
-    loop = entries.small_loop({"tool_result": listing})
-    stem = next(iter(wanted.files)).removesuffix(".cmd")
-    if os.name == "nt":
-        return ["cmd", "/d", "/c", "call", stem + ".cmd"], loop
-    return ["/bin/sh", "-c", entries.for_sh(stem)], loop
 
 
 def settings_in(path: str) -> Json:
@@ -73,35 +40,71 @@ def is_trusted(folder: str) -> bool:
     return any(spelt(folder).startswith(spelt(other)) for other in trusted if isinstance(other, str))
 
 
-def check_switches(own_file: str, repository: str) -> Iterator[Check]:
+def check_off_switch(own_file: str, repository: str) -> Iterator[Check]:
     """Find the settings that turn hooks off."""
     in_project = [os.path.join(repository, name) for name in PROJECT_SETTINGS] if is_trusted(repository) else []
     for path in (own_file, *in_project):
         if settings_in(path).get(OFF_SWITCH) is True:
-            yield Check("switch", "fault", f"{path} turns the hooks off", f"take {OFF_SWITCH} out of it")
+            yield check("switch", "fault", f"{path} turns the hooks off", f"take {OFF_SWITCH} out of it")
     users = os.path.join(copilot_home(), "settings.json")
     if settings_in(users).get(OFF_SWITCH) is True:  # Copilot 1.0.102 runs the user's hooks all the same.
-        yield Check("switch", "note", f"{users} asks Copilot CLI to run no hooks", f"take {OFF_SWITCH} out of it")
+        yield check("switch", "note", f"{users} asks Copilot CLI to run no hooks", f"take {OFF_SWITCH} out of it")
 
 
 def check_claude_entries(repository: str) -> Iterator[Check]:
     """Find entries for Claude Code that Copilot would run without their arguments, and deny calls when they fail."""
     for path in (os.path.join(repository, name) for name in CLAUDE_SETTINGS):
-        own = overloop.own_entries(settings_in(path), overloop.ClaudeCode())
-        if any("bash" not in entry for _, _, entry in own):
+        own = overloop.ClaudeSetup(None).own_entries(settings_in(path))
+        before_calls = [(group.get("matcher"), entry) for event, group, entry in own if event == "PreToolUse"]
+        if any(matcher != overloop.ONLY_IN_CLAUDE_CODE and "bash" not in entry for matcher, entry in before_calls):
             detail = f"the entries that an earlier overloop put in {path} make Copilot CLI deny some calls"
-            yield Check("project", "fault", detail, f"run `{overloop.own_command()} install --project` there")
+            yield check("project", "fault", detail, f"run `{overloop.own_command()} install --project` there")
 
 
-def checks(wanted: Registration) -> list[Check]:
-    """Check that Copilot would run the hook."""
-    found = []
-    repository = overloop.repository_root(os.getcwd())
-    if wanted.path != users_hooks():
-        repository = os.path.dirname(os.path.dirname(os.path.dirname(wanted.path)))
-        if is_trusted(repository):
-            found.append(Check("trust", "ok", f"Copilot CLI trusts {repository}"))
-        else:
+class CopilotSetup(ScriptSetup):
+    """Its entries get a file of their own."""
+
+    agent = "copilot"
+    events = EVENTS
+    defaults = {"version": 1}
+    next_steps = "Copilot CLI reads its hooks when it starts, so start it again."
+    call_mark = b'"toolCallId"'
+    likely_causes = f"you have not trusted the folder; or a settings file has {OFF_SWITCH}; or a policy turns hooks off"
+
+    def own_folder(self) -> str:
+        return copilot_home()
+
+    def places(self) -> list[str]:
+        return [
+            os.path.join(self.root_of(self.project), ".github", "hooks", "overloop.json")
+            if self.project
+            else users_hooks()
+        ]
+
+    def entries(self, python: str, lib: str) -> list[tuple[str, str, Json]]:
+        """A project's entry differs only in that it stands down where the user has one too."""
+        words = [self.script_stem(), FROM_PROJECT] if self.project else [self.script_stem()]
+        entry = {"type": "command", "bash": for_sh(*words), "powershell": for_powershell(*words), "timeoutSec": SECONDS}
+        return [(event, "", dict(entry)) for event in EVENTS]
+
+    def test_loop(self, python: str, lib: str) -> tuple[list[str], list[Json]]:
+        listing = {"result_type": "success", "text_result_for_llm": "a.txt\n<shellId: 0 completed with exit code 0>"}
+        return self.test_command(), small_loop({"tool_result": listing})
+
+    def transcripts(self, folders: Sequence[str]) -> Iterator[tuple[str, str]]:
+        sessions = os.path.join(copilot_home(), "session-state")
+        for session in os.listdir(sessions) if os.path.isdir(sessions) else ():
+            yield os.path.join(sessions, session, "events.jsonl"), session
+
+    def agent_checks(self, folder: str, config: Config, thorough: bool) -> Iterator[Check]:
+        repository = self.root_of(self.project or folder)
+        if self.project and is_trusted(repository):
+            yield check("trust", "ok", f"Copilot CLI trusts {repository}")
+        elif self.project:
             detail = f"Copilot CLI skips the hooks of {repository}, as you have not trusted that folder"
-            found.append(Check("trust", "fault", detail, "start `copilot` there, and trust the folder for good"))
-    return [*found, *check_switches(wanted.path, repository), *check_claude_entries(repository)]
+            yield check("trust", "fault", detail, "start `copilot` there, and trust the folder for good")
+        yield from check_off_switch(self.path, repository)
+        yield from check_claude_entries(repository)
+
+
+SETUP = CopilotSetup
