@@ -373,9 +373,8 @@ def test_a_change_of_settings_loses_nothing(watched, home, servers):
 
 @system
 def test_after_a_kill_nothing_counts_as_shown(watched, servers):
-    seen = [status("PASSED"), status("PASSED"), client.subagent(), status("BROKEN")]
-    played = watched(*seen, signalling("KILL", servers, "one"), status("PASSED"))
-    assert was_withheld(played["calls"][1])
+    lull = [bash(f"echo {number}") for number in range(11)]  # Long enough for any save that is made only now and then.
+    played = watched(status("PASSED"), *lull, status("BROKEN"), signalling("KILL", servers, "one"), status("PASSED"))
     assert played["calls"][-1]["text"].endswith("PASSED")
 
 

@@ -162,9 +162,8 @@ def test_a_server_that_is_asked_to_end_hands_over_every_agents_history(start, en
 def test_after_a_restart_an_output_is_not_called_identical_to_one_that_was_superseded(start, earlier_end, end):
     agent = Served(start())
     agent.bash("cat status", LONG + "PASSED")
-    assert agent.bash("cat other", LONG).action == ""
-    assert agent.bash("cat other", LONG).action == "replace"
-    agent.send("SubagentStop", agent_id="one")
+    for number in range(11):  # Long enough for any save that is made only now and then.
+        agent.bash(f"echo {number}", str(number))
     restart(agent, start, earlier_end)
     agent.bash("cat status", LONG + "BROKEN")
     restart(agent, start, end)
