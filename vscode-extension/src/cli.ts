@@ -1,7 +1,7 @@
 import * as path from "node:path";
 import * as documents from "./documents";
 import type { Log } from "./log";
-import { type Result, run } from "./process";
+import { NotFoundError, type Result, run } from "./process";
 import { findPython } from "./python";
 import * as settings from "./settings";
 
@@ -104,7 +104,15 @@ export class Cli {
     return stdout;
   }
 
-  private async run(args: readonly string[], signal?: AbortSignal): Promise<Result> {
+  /** The Python that was found earlier is often the hook's too. When it is gone, another must run the repair. */
+  private run(args: readonly string[], signal?: AbortSignal): Promise<Result> {
+    return this.runOnce(args, signal).catch((error: unknown) => {
+      if (error instanceof NotFoundError) return this.runOnce(args, signal);
+      throw error;
+    });
+  }
+
+  private async runOnce(args: readonly string[], signal?: AbortSignal): Promise<Result> {
     const pyz = settings.pyzPath() ?? path.join(this.extensionPath, "dist", "overloop.pyz");
     this.python ??= findPython(settings.pythonPath(), this.extensionPath);
     try {

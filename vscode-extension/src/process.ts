@@ -15,6 +15,8 @@ export interface Result {
   readonly stderr: string;
 }
 
+export class NotFoundError extends Error {}
+
 /**
  * Runs a program with no shell. Rejects only if it did not start or did not finish.
  *
@@ -31,7 +33,7 @@ export function run(program: Program, args: readonly string[], cwd: string, sign
       } else if (typeof error.code === "number") {
         resolve({ code: error.code, stdout, stderr });
       } else if (error.code === "ENOENT") {
-        reject(new Error(`${program.file} was not found`));
+        reject(new NotFoundError(`${program.file} was not found`));
       } else if (error.killed) {
         reject(new Error(`${program.file} did not finish within ${TIMEOUT_SECONDS} s`));
       } else {
