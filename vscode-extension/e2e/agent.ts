@@ -22,7 +22,7 @@ export function buildLog(title: string, lines = 400): string {
 
 /** Plays Claude Code's part: it sends the real hook the events of one session. */
 export class Agent {
-  private readonly session = randomUUID();
+  readonly session = randomUUID();
 
   constructor(
     private readonly sandbox: Sandbox,

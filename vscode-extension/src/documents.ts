@@ -31,6 +31,11 @@ function list<T>(item: Reader<T>): Reader<T[]> {
   };
 }
 
+/** For a field that an earlier overloop does not print. */
+function optional<T>(read: Reader<T>, otherwise: T): Reader<T> {
+  return (value, where) => (value === undefined ? otherwise : read(value, where));
+}
+
 function record<T>(fields: { [K in keyof T]: Reader<T[K]> }): Reader<Readonly<T>> {
   const readers = Object.entries<Reader<unknown>>(fields);
   return (value, where) => {
@@ -58,7 +63,8 @@ const counts = record({
   notice_chars: number,
 });
 const install = record({ agent: text, route: text, path: text, project: text });
-const health = record({ ok: flag, problems: list(text), paused_until: number });
+const check = record({ name: text, state: text, detail: text, fix: text });
+const health = record({ ok: flag, problems: list(text), paused_until: number, checks: optional(list(check), []) });
 const common = { id: text, time: number, project: text, host: text, tool: text };
 const spill = record({ ...common, summary: text, path: text, bytes: number });
 const incident = record({ ...common, title: text, target: text, action: text, blocks: number });
@@ -78,6 +84,7 @@ export const deletedDocument = record({ deleted: list(text) });
 
 export type Counts = ReturnType<typeof counts>;
 export type Stats = ReturnType<typeof statsDocument>;
+export type Health = ReturnType<typeof health>;
 export type Install = ReturnType<typeof install>;
 export type Spill = ReturnType<typeof spill>;
 export type Incident = ReturnType<typeof incident>;

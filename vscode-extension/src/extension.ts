@@ -65,7 +65,6 @@ export function activate(context: vscode.ExtensionContext): void {
     registerSpillFiles(store),
     registerIncidentTexts(cli, store, log),
     ...registerCommands({ cli, store, log, spills, report }, context.extension.id),
-    // Only files that already register the hook are watched, so an install made elsewhere shows on coming back.
     onWindowFocus(refresh),
     vscode.workspace.onDidChangeWorkspaceFolders(refresh),
     vscode.workspace.onDidChangeConfiguration((change) => {

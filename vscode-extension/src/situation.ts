@@ -1,7 +1,9 @@
 /** What each state means to the person, and what they can do next. The status item and its menu both show this. */
 import * as vscode from "vscode";
 import { clock, compact, inert, oneLine, plural } from "./format";
+import { advice, faults, type Setup } from "./health";
 import { isPlugin } from "./hookActions";
+import * as settings from "./settings";
 import type { State } from "./store";
 
 export interface Step {
@@ -40,6 +42,14 @@ function trouble(words: string, reasons: readonly string[], steps: readonly Step
   return { icon: "warning", text: `overloop: ${words}`, isTrouble: true, sentences, steps };
 }
 
+function remedies({ health, installs }: Setup): Step[] {
+  const repair = installs.every(isPlugin) ? [] : [REPAIR];
+  if (faults(health, "registration").length === 0) return [DOCTOR, ...repair];
+  // A repair adds overloop to no new place, so it cannot help a folder that has no install.
+  const isCovered = (folder: string) => installs.some(({ project }) => project === "" || project === folder);
+  return [...(settings.workspaceFolders().every(isCovered) ? [] : [INSTALL]), ...repair, DOCTOR];
+}
+
 export function situationOf(state: State): Situation {
   const calm = { isTrouble: false, sentences: [] };
   switch (state.kind) {
@@ -58,12 +68,10 @@ export function situationOf(state: State): Situation {
     }
     case "broken": {
       const { health, installs } = state.snapshot.setup;
-      return trouble("cannot run", health.problems, installs.every(isPlugin) ? [DOCTOR] : [REPAIR, DOCTOR]);
+      return trouble("cannot run", advice(health), installs.every(isPlugin) ? [DOCTOR] : [REPAIR, DOCTOR]);
     }
-    case "unhealthy": {
-      const { health, installs } = state.snapshot.setup;
-      return trouble("needs attention", health.problems, installs.every(isPlugin) ? [DOCTOR] : [DOCTOR, REPAIR]);
-    }
+    case "unhealthy":
+      return trouble("needs attention", advice(state.snapshot.setup.health), remedies(state.snapshot.setup));
     case "paused": {
       const { paused_until, problems } = state.snapshot.setup.health;
       return { ...trouble(`paused until ${clock(paused_until, new Date())}`, problems, [RESUME]), icon: "debug-pause" };

@@ -1,6 +1,8 @@
+import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
 import type { Cli } from "./cli";
 import type { Incident, Spill, Stats } from "./documents";
+import { type Condition, conditionOf, type Setup } from "./health";
 import { type Log, messageOf } from "./log";
 import { NoPythonError } from "./python";
 import * as settings from "./settings";
@@ -8,12 +10,8 @@ import { Watcher } from "./watcher";
 
 /** overloop gives a pause's end in whole seconds. */
 const PAUSE_MARGIN_MS = 1000;
-/** A timer stands still while the machine sleeps, so a long pause is checked this often. */
-const PAUSE_CHECK_MS = 5 * 60_000;
-
-/** How overloop is installed for the user and for this workspace, and whether that works. */
-export type Setup = Pick<Stats, "installed" | "installs" | "health">;
-type Condition = "notInstalled" | "broken" | "paused" | "unhealthy" | "ready";
+/** Most of what turns the guards off, or on again, changes no file that is watched. So health is checked this often. */
+const CHECK_MS = { focused: 20_000, unfocused: 5 * 60_000 };
 
 export interface Snapshot {
   /** The folders it covers; empty for all projects. */
@@ -32,13 +30,7 @@ export type State =
   | { readonly kind: "wrongSetting"; readonly key: string; readonly reason: string; readonly snapshot?: undefined }
   | { readonly kind: Condition; readonly snapshot: Snapshot };
 
-function conditionOf({ installed, installs, health }: Setup): Condition {
-  if (!installed) return installs.length > 0 ? "broken" : "notInstalled";
-  if (health.paused_until > 0) return "paused";
-  return health.ok ? "ready" : "unhealthy";
-}
-
-/** Holds what overloop last reported, and asks again when its data changes. */
+/** Holds what overloop last reported, and asks again when its data or its health changes. */
 export class Store implements vscode.Disposable {
   private readonly emitter = new vscode.EventEmitter<State>();
   private readonly watcher = new Watcher(() => void this.refresh());
@@ -46,7 +38,7 @@ export class Store implements vscode.Disposable {
   private queued = false;
   private disposed = false;
   private lastError: string | undefined;
-  private pauseTimer: NodeJS.Timeout | undefined;
+  private timer: NodeJS.Timeout | undefined;
   private current: State = { kind: "loading" };
 
   readonly onDidChange = this.emitter.event;
@@ -73,6 +65,7 @@ export class Store implements vscode.Disposable {
       this.latest = this.latest.then(async () => {
         this.queued = false;
         this.current = await this.load().catch((error: unknown) => this.failure(error));
+        this.checkLater();
         this.emitter.fire(this.current);
       });
     }
@@ -81,7 +74,7 @@ export class Store implements vscode.Disposable {
 
   dispose(): void {
     this.disposed = true;
-    clearTimeout(this.pauseTimer);
+    clearTimeout(this.timer);
     this.watcher.dispose();
     this.emitter.dispose();
   }
@@ -95,7 +88,6 @@ export class Store implements vscode.Disposable {
       [stats, setup] = await this.statsAndSetup(projects); // A change may have come before the watch began.
     }
     const [spills, incidents] = await Promise.all([this.cli.spills(projects), this.cli.incidents(projects)]);
-    this.refreshAfterPause(setup.health.paused_until);
     this.lastError = undefined;
     return { kind: conditionOf(setup), snapshot: { projects, taken, stats, setup, spills, incidents } };
   }
@@ -107,12 +99,25 @@ export class Store implements vscode.Disposable {
     return Promise.all([stats, projects.length === folders.length ? stats : this.cli.stats(folders)]);
   }
 
-  /** A pause ends by the clock, with no change to any file. */
-  private refreshAfterPause(until: number): void {
-    clearTimeout(this.pauseTimer);
-    if (until === 0 || this.disposed) return;
-    const wait = Math.max(until * 1000 - Date.now(), 0) + PAUSE_MARGIN_MS;
-    this.pauseTimer = setTimeout(() => void this.refresh(), Math.min(wait, PAUSE_CHECK_MS));
+  private checkLater(): void {
+    clearTimeout(this.timer);
+    // A search for Python runs whatever has that name, so it is not repeated unasked.
+    if (this.disposed || this.current.kind === "noPython") return;
+    const until = this.current.snapshot?.setup.health.paused_until;
+    const pauseLeft = until ? Math.max(until * 1000 - Date.now(), 0) + PAUSE_MARGIN_MS : Infinity;
+    const wait = vscode.window.state.focused ? CHECK_MS.focused : CHECK_MS.unfocused;
+    this.timer = setTimeout(() => void this.check(), Math.min(wait, pauseLeft));
+  }
+
+  /** Asks only for the set-up, and refreshes if that has changed. */
+  private async check(): Promise<void> {
+    const now = await this.cli.stats(settings.workspaceFolders()).catch(() => undefined);
+    const known = this.current.snapshot?.setup;
+    if (now && known && isDeepStrictEqual([now.installs, now.health], [known.installs, known.health])) {
+      this.checkLater();
+    } else {
+      await this.refresh();
+    }
   }
 
   private failure(error: unknown): State {

@@ -2,10 +2,10 @@ import { type Stats, unwatchFile, watchFile } from "node:fs";
 import * as path from "node:path";
 
 /**
- * The ledger grows with every counted event, the two folders change on a deletion, and `lib` appears on install.
+ * The ledger grows with every counted event, the two folders change on a deletion, and `lib` holds the hook.
  * The last two say whether the guards are on. `state` changes with every tool call, so it is left out.
  */
-const WATCHED = ["ledger.jsonl", "spill", "incidents", "lib", "pause.json", "config.json"];
+const WATCHED = ["ledger.jsonl", "spill", "incidents", "lib", "lib/overloop.py", "pause.json", "config.json"];
 const STAT_INTERVAL_MS = 300;
 const DEBOUNCE_MS = 100;
 
@@ -16,20 +16,22 @@ const DEBOUNCE_MS = 100;
  * deleted, and do not cross network mounts.
  */
 export class Watcher {
-  private files: readonly string[] = [];
+  private readonly files = new Set<string>();
   private timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly onChange: () => void) {}
 
-  /** Returns true if one of the files was not being watched until now. */
+  /**
+   * Returns true if one of the files was not being watched until now. A file stays watched when it no longer
+   * registers the hook, since it may only be halfway through an edit.
+   */
   watch(home: string, settingsFiles: readonly string[]): boolean {
-    const files = [...new Set([...WATCHED.map((name) => path.join(home, name)), ...settingsFiles])];
-    const added = files.filter((file) => !this.files.includes(file));
-    const dropped = this.files.filter((file) => !files.includes(file));
-    for (const file of dropped) unwatchFile(file, this.changed);
-    for (const file of added) watchFile(file, { interval: STAT_INTERVAL_MS, persistent: false }, this.changed);
-    this.files = files;
-    return added.length > 0;
+    const known = this.files.size;
+    for (const file of [...WATCHED.map((name) => path.join(home, name)), ...settingsFiles]) {
+      if (!this.files.has(file)) watchFile(file, { interval: STAT_INTERVAL_MS, persistent: false }, this.changed);
+      this.files.add(file);
+    }
+    return this.files.size > known;
   }
 
   dispose(): void {

@@ -1,5 +1,7 @@
 /** A second agent beside Claude Code. */
 import assert from "node:assert/strict";
+import * as fs from "node:fs";
+import * as path from "node:path";
 import { buildLog } from "../agent";
 import { Copilot } from "../copilot";
 import { readIfAny } from "../sandbox";
@@ -40,9 +42,16 @@ step("uninstall can take the hook from one agent only", async () => {
   assert.match(readIfAny(sandbox.claudeSettings), /overloop/);
 });
 
-step("installing for Codex tells the person to trust the hook there", async () => {
+step("installing for Codex needs attention until the person trusts the hook there", async () => {
   await ui.command("overloop: Install Hook for Another Agent");
   await ui.pick("Codex");
   await ui.tooltip(ui.status, /Installed for Codex\./);
   await eventually(() => assert.match(log(), /install succeeded for Codex[^]*trust/i));
+  await shows(ui.statusWarning, /^overloop: needs attention$/);
+  await ui.tooltip(ui.status, /not trusted.*start `codex`.*Run Doctor/);
+  // What Codex records when the person agrees.
+  const codex = path.join(sandbox.home, ".codex");
+  const trust = `[hooks.state."${codex}/hooks.json:pre_tool_use:0:0"]\ntrusted_hash = "sha256:0"\n`;
+  fs.appendFileSync(path.join(codex, "config.toml"), trust);
+  await shows(ui.status, /^2 loops/);
 });

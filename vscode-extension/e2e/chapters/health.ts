@@ -7,6 +7,15 @@ import { readIfAny } from "../sandbox";
 import { agent, assertNoNotifications, chapter, log, sandbox, step, ui } from "../story";
 import { eventually, shows } from "../workbench";
 
+async function repairFromStatusItem(reason: RegExp): Promise<void> {
+  await shows(ui.statusWarning, /^overloop: cannot run$/);
+  await ui.tooltip(ui.status, reason);
+  await ui.status.click();
+  await shows(ui.picks, /^Repair Hook/);
+  await ui.pick("Repair Hook");
+  await shows(ui.status, /^2 loops/);
+}
+
 chapter("health");
 
 step("a pause shows as a warning and lets a loop run, and a click offers to resume", async () => {
@@ -31,6 +40,34 @@ step("a pause made in a terminal shows, and so does its end", async () => {
   await shows(ui.status, /^1 loop/);
 });
 
+step("a pause of one session shows only in the window of its project", async () => {
+  const [here, elsewhere] = [agent.another(), agent.another(sandbox.folder("my home/billing"))];
+  for (const each of [here, elsewhere]) each.fail("make", 3);
+  await shows(ui.status, /^2 loops/);
+  agent.overloop(["pause", "--session", elsewhere.session]);
+  await ui.configure({ "overloop.allProjects": true });
+  await shows(ui.status, /^3 loops/);
+  await ui.configure({});
+  await shows(ui.status, /^2 loops/);
+  agent.overloop(["pause", "--session", here.session]);
+  await shows(ui.statusWarning, /^overloop: paused/);
+  agent.overloop(["resume"]);
+  await shows(ui.status, /^2 loops/);
+});
+
+step("a stray comma in the settings is named by file and line, until it is gone", async () => {
+  const before = readIfAny(sandbox.claudeSettings);
+  const withComma = before.replace("{\n", '{\n  "model": "opus",,\n');
+  for (const isWindowNew of [false, true]) {
+    fs.writeFileSync(sandbox.claudeSettings, withComma);
+    if (isWindowNew) await ui.reload();
+    await shows(ui.statusWarning, /^overloop: needs attention$/);
+    await ui.tooltip(ui.status, /\.claude\/settings\.json.*line 2\b/);
+    fs.writeFileSync(sandbox.claudeSettings, before);
+    await shows(ui.status, /^2 loops/);
+  }
+});
+
 step("a setting that turns hooks off shows as a warning, with the reason", async () => {
   const before = readIfAny(sandbox.claudeSettings);
   const turnedOff = { ...(JSON.parse(before) as object), disableAllHooks: true };
@@ -41,7 +78,7 @@ step("a setting that turns hooks off shows as a warning, with the reason", async
   await ui.pick("Run Doctor");
   await eventually(() => assert.match(log(), /doctor failed with exit code 1[^]*disableAllHooks/));
   fs.writeFileSync(sandbox.claudeSettings, before);
-  await shows(ui.status, /^1 loop/);
+  await shows(ui.status, /^2 loops/);
 });
 
 step("mode: off shows as a warning", async () => {
@@ -49,19 +86,29 @@ step("mode: off shows as a warning", async () => {
   await shows(ui.statusWarning, /^overloop: needs attention$/);
   await ui.tooltip(ui.status, /mode.*off/);
   sandbox.configure({});
-  await shows(ui.status, /^1 loop/);
+  await shows(ui.status, /^2 loops/);
 });
 
-step("a hook whose Python is gone shows as a warning, and is repaired from the status item", async () => {
-  const gone = path.join(sandbox.root, "removed", "python3");
-  const entries = readIfAny(sandbox.claudeSettings).replace(/"command": "[^"]*"/g, `"command": "${gone}"`);
+step("when the Python of both the hook and the extension is removed, another one repairs the hook", async () => {
+  const doomed = path.join(sandbox.folder("doomed"), "python3");
+  fs.symlinkSync(sandbox.python, doomed);
+  // Like a version manager's shim, this leads the extension to that Python.
+  sandbox.link("python3", sandbox.script("shim", `exec "${doomed}" "$@"`));
+  const entries = readIfAny(sandbox.claudeSettings).replace(/"command": "[^"]*"/g, `"command": "${doomed}"`);
   fs.writeFileSync(sandbox.claudeSettings, entries);
-  await shows(ui.statusWarning, /^overloop: cannot run$/);
-  await ui.tooltip(ui.status, /removed\/python3/);
-  await ui.status.click();
-  await ui.pick("Repair Hook");
-  await shows(ui.status, /^1 loop/);
-  assert.ok(!readIfAny(sandbox.claudeSettings).includes(gone));
+  await ui.reload();
+  await shows(ui.status, /^2 loops/);
+  const start = log().length;
+  sandbox.providePython();
+  fs.rmSync(doomed);
+  await repairFromStatusItem(/doomed\/python3/);
+  assert.ok(!readIfAny(sandbox.claudeSettings).includes(doomed));
+  assert.doesNotMatch(log().slice(start), /Error/);
+});
+
+step("a damaged lib shows as a warning, and is repaired from the status item", async () => {
+  fs.writeFileSync(path.join(sandbox.data, "lib", "overloop.py"), "def hook(:\n");
+  await repairFromStatusItem(/Repair Hook/);
 });
 
 step("a deleted data folder is a broken install, and a new one is watched again", async () => {
@@ -73,7 +120,7 @@ step("a deleted data folder is a broken install, and a new one is watched again"
   await shows(ui.status, /^1 loop · 0 reads · 0 trims$/);
 });
 
-step("no process starts while idle, or for tool calls that count for nothing", async () => {
+step("only the health check runs while idle, or for tool calls that count for nothing", async () => {
   const calls = path.join(sandbox.root, "calls.log");
   const wrapper = sandbox.script("logged python", `echo "$5" >> "${calls}"; exec "${sandbox.python}" "$@"`);
   await ui.configure({ "overloop.pythonPath": wrapper });
@@ -84,11 +131,11 @@ step("no process starts while idle, or for tool calls that count for nothing", a
     await sleep(2000);
     assert.equal(readIfAny(calls), earlier);
   });
-  const started = readIfAny(calls);
-  assert.match(started, /^stats$/m);
+  const start = readIfAny(calls).length;
   agent.succeed("git status", "clean");
-  await sleep(3000); // Ten rounds of the watcher. A slow machine can hide a fault here, but cannot invent one.
-  assert.equal(readIfAny(calls), started);
+  // A refresh would start with `stats` too, and go on to the lists.
+  await eventually(() => assert.match(readIfAny(calls).slice(start), /^stats\n/));
+  await eventually(() => assert.match(readIfAny(calls).slice(start), /^stats\nstats\n/));
 });
 
 step("a wrong pythonPath is named as such, and a click leads to the setting", async () => {
