@@ -6,3 +6,4 @@ import "./chapters/health";
 import "./chapters/installs";
 import "./chapters/agents";
 import "./chapters/report";
+import "./chapters/folders";

@@ -198,6 +198,11 @@ export class Workbench {
     await this.page.locator(".editor-instance").click();
   }
 
+  async open(kind: "folder" | "workspace", file: string): Promise<void> {
+    await this.page.goto(new URL(`?${kind}=${encodeURIComponent(file)}`, this.page.url()).href);
+    await this.status.waitFor();
+  }
+
   async reload(): Promise<void> {
     await Promise.all([this.page.waitForEvent("load"), this.command("Developer: Reload Window")]);
   }

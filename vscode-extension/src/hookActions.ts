@@ -5,7 +5,9 @@ import { agentName, CLAUDE, OTHER_AGENTS } from "./agents";
 import type { Cli, HookCommand, Place } from "./cli";
 import type { Install } from "./documents";
 import { inert } from "./format";
+import { advice, faults, type Setup } from "./health";
 import type { Log } from "./log";
+import type { Result } from "./process";
 import { chooseOne, chooseSome } from "./prompts";
 import * as settings from "./settings";
 import type { Store } from "./store";
@@ -27,10 +29,21 @@ export function installName(install: Install): string {
   return `${agentName(install.agent)}${route}${reach}`;
 }
 
+function isSamePlace(a: Install, b: Install): boolean {
+  return a.agent === b.agent && a.route === b.route && a.project === b.project;
+}
+
+/** One command acts on all of a project's settings files, so their installs count as one. */
+export function onePerPlace(installs: readonly Install[]): Install[] {
+  return installs.filter((install) => installs.find((other) => isSamePlace(install, other)) === install);
+}
+
 async function chooseInstalls(installs: readonly Install[]): Promise<Install[]> {
-  const items = installs.map((install) => ({
+  const places = onePerPlace(installs);
+  if (places.length === 1) return places;
+  const items = places.map((install) => ({
     label: inert(installName(install)),
-    detail: inert(install.path),
+    detail: inert(installs.flatMap((other) => (isSamePlace(install, other) ? [other.path] : [])).join(", ")),
     picked: true,
     install,
   }));
@@ -46,6 +59,15 @@ async function explainPluginRemoval({ path: file, project }: Install): Promise<v
   const detail = `Run this in a terminal${project ? `, in ${inert(project)}` : ""}:\n${command}`;
   const choice = await vscode.window.showInformationMessage(message, { modal: true, detail }, "Copy Command");
   if (choice) await vscode.env.clipboard.writeText(command);
+}
+
+/** What is left to do by hand after an uninstall from these places. */
+function leftAfterUninstall({ installs, health }: Setup, places: readonly Install[]): string[] {
+  const left = installs.filter((install) => places.some((place) => isSamePlace(install, place)));
+  return [
+    ...left.map((install) => `overloop is still in ${install.path}. Take its entries out of that file.`),
+    ...faults(health, "settings").map((fault) => `${fault}. It may hold the hook, so correct it and uninstall again.`),
+  ];
 }
 
 export class HookActions {
@@ -67,8 +89,9 @@ export class HookActions {
 
   /** Installs only where overloop already is. With no such place, the doctor says what else to do. */
   async repair(): Promise<void> {
-    const places = (await this.installs()).filter((install) => !isPlugin(install));
-    await (places.length > 0 ? this.run("install", places) : this.doctor());
+    const places = onePerPlace(await this.installs()).filter((install) => !isPlugin(install));
+    if (places.length === 0) return this.doctor();
+    await this.run("install", places, ({ health }) => advice(health));
   }
 
   /** Each folder may have an install of its own, or settings that turn off the user's. */
@@ -79,10 +102,10 @@ export class HookActions {
 
   async uninstall(): Promise<void> {
     const installs = await this.installs();
-    if (installs.length === 0) return this.run("uninstall", [CLAUDE_USER]);
-    const chosen = installs.length > 1 ? await chooseInstalls(installs) : installs;
+    if (installs.length === 0) return this.run("uninstall", [CLAUDE_USER], (setup) => leftAfterUninstall(setup, []));
+    const chosen = await chooseInstalls(installs);
     const places = chosen.filter((install) => !isPlugin(install));
-    await this.run("uninstall", places);
+    if (places.length > 0) await this.run("uninstall", places, (setup) => leftAfterUninstall(setup, places));
     for (const plugin of chosen.filter(isPlugin)) await explainPluginRemoval(plugin);
   }
 
@@ -91,22 +114,34 @@ export class HookActions {
     if (choice) await this.cli.pause(choice.duration);
   }
 
-  private async installs(): Promise<readonly Install[]> {
+  private async setup(): Promise<Setup | undefined> {
     await this.store.refresh();
-    return this.store.state.snapshot?.setup.installs ?? [];
+    return this.store.state.snapshot?.setup;
   }
 
-  private async run(command: HookCommand, places: readonly Place[]): Promise<void> {
+  private async installs(): Promise<readonly Install[]> {
+    return (await this.setup())?.installs ?? [];
+  }
+
+  /** A command can exit 0 and not do what the person wanted. `whatIsLeft` tells that from the set-up afterwards. */
+  private async run(
+    command: HookCommand,
+    places: readonly Place[],
+    whatIsLeft?: (setup: Setup) => string[],
+  ): Promise<void> {
+    const progress = { location: vscode.ProgressLocation.Window, title: `overloop ${command}` };
+    const results: [Place, Result][] = [];
     for (const place of places) {
-      const { code, stdout, stderr } = await vscode.window.withProgress(
-        { location: vscode.ProgressLocation.Window, title: `overloop ${command}` },
-        () => this.cli.hookCommand(command, place),
-      );
-      const forAgent = place.agent ? ` for ${agentName(place.agent)}` : "";
-      const inFolder = place.project ? ` in ${place.project}` : "";
-      const outcome = code === 0 ? "succeeded" : `failed with exit code ${code}`;
-      this.log.write(`overloop ${command} ${outcome}${forAgent}${inFolder}:\n${stdout}${stderr}`);
-      this.log.show();
+      results.push([place, await vscode.window.withProgress(progress, () => this.cli.hookCommand(command, place))]);
     }
+    const setup = whatIsLeft && (await this.setup());
+    const left = setup ? whatIsLeft(setup) : [];
+    for (const [{ agent, project }, { code, stdout, stderr }] of results) {
+      const where = `${agent ? ` for ${agentName(agent)}` : ""}${project ? ` in ${project}` : ""}`;
+      const outcome = code !== 0 ? `failed with exit code ${code}` : left.length > 0 ? "ran" : "succeeded";
+      this.log.write(`overloop ${command} ${outcome}${where}:\n${stdout}${stderr}`);
+    }
+    if (left.length > 0) this.log.write(["That was not enough:", ...left].join("\n  "));
+    this.log.show();
   }
 }

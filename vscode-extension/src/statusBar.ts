@@ -2,7 +2,7 @@ import * as vscode from "vscode";
 import { agentName, CLAUDE } from "./agents";
 import type { Counts } from "./documents";
 import { escaped, grouped, sameDay } from "./format";
-import { installName } from "./hookActions";
+import { installName, onePerPlace } from "./hookActions";
 import { type Situation, situationOf } from "./situation";
 import type { Snapshot, State } from "./store";
 
@@ -36,7 +36,8 @@ function table({ stats, projects, taken }: Snapshot): string {
 }
 
 function installed({ setup }: Snapshot): string {
-  return setup.installs.map((install) => `Installed for ${escaped(installName(install))}.`).join("  \n");
+  const names = onePerPlace(setup.installs).map(installName);
+  return names.map((name) => `Installed for ${escaped(name)}.`).join("  \n");
 }
 
 function tooltip({ sentences, steps }: Situation, snapshot: Snapshot | undefined): vscode.MarkdownString {

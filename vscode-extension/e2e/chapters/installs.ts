@@ -7,6 +7,7 @@ import { agent, chapter, log, sandbox, step, ui } from "../story";
 import { eventually, shows } from "../workbench";
 
 const projectSettings = path.join(sandbox.project, ".claude", "settings.local.json");
+const sharedSettings = path.join(sandbox.project, ".claude", "settings.json");
 
 async function doctorPasses(mention: RegExp): Promise<void> {
   const start = log().length;
@@ -50,6 +51,29 @@ step("with several installs, uninstall removes those that the person leaves tick
   assert.match(readIfAny(projectSettings), /overloop/);
   agent.overloop(["uninstall", "--project"]);
   await shows(ui.status, /^overloop: not installed$/);
+});
+
+step("uninstall says what to do about a settings file that it cannot read", async () => {
+  agent.overloop(["install", "--project"]);
+  fs.renameSync(projectSettings, sharedSettings);
+  const entries = readIfAny(sharedSettings);
+  fs.appendFileSync(sharedSettings, ",");
+  const start = log().length;
+  await ui.command("overloop: Uninstall Hook");
+  await eventually(() => assert.match(log().slice(start), /not enough:\n.*web shop\/\.claude\/settings\.json/));
+  assert.doesNotMatch(log().slice(start), /succeeded/);
+  fs.writeFileSync(sharedSettings, entries);
+});
+
+step("repair and uninstall reach entries in the project's shared settings", async () => {
+  fs.writeFileSync(sharedSettings, readIfAny(sharedSettings).replace('"PreToolUse"', '"Notification"'));
+  await ui.command("overloop: Repair Hook");
+  await eventually(() => assert.match(readIfAny(sharedSettings), /"PreToolUse"/));
+  await shows(ui.status, /^0 loops · 0 reads · 0 trims$/);
+  fs.copyFileSync(sharedSettings, projectSettings);
+  await ui.command("overloop: Uninstall Hook");
+  await shows(ui.status, /^overloop: not installed$/);
+  assert.doesNotMatch(readIfAny(sharedSettings) + readIfAny(projectSettings), /overloop/);
 });
 
 step("the plugin counts as an install, and uninstall says how to remove it", async () => {
