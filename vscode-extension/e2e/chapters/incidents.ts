@@ -103,6 +103,20 @@ step("two projects of one name are told apart", async () => {
   await shows(ui.rows("Incidents"), /^archive\/billing ?1 incident .* my home\/billing ?1 incident /);
 });
 
+step("a long command is named by its verb, and is whole in the tooltip and the incident", async () => {
+  const variables = ["ORDERS", "INVOICES", "CUSTOMERS", "PAYMENTS"].map((n) => `${n}_URL=http://localhost:8080/api/v2`);
+  const command = `${variables.join(" ")} npm run test:integration -- --runInBand`;
+  agent.another().fail(command, 6);
+  const row = ui.rows("Incidents", "test:integration");
+  await eventually(() => ui.assertReadable(row, "Halted: npm run test"));
+  await shows(ui.notifications, /^overloop halted Claude Code: [^=]*npm run test:integration/);
+  await ui.command("Notifications: Clear All Notifications");
+  await ui.tooltip(row, new RegExp(command));
+  await row.click();
+  await shows(ui.activeTab, /^Loop: npm run test:integration/);
+  await eventually(async () => assert.match((await ui.editorText()).replace(/ /g, ""), /ORDERS_URL.*--runInBand/));
+});
+
 step("a spent budget is named as such", async () => {
   sandbox.configure({ budget_calls: 1 });
   const spender = agent.another();
