@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 EXTENSION = ROOT / "vscode-extension"
 ISOLATED = ["sh", str(EXTENSION / "e2e" / "isolated.sh")]
-TIMEOUT_SECONDS = 1200
+TIMEOUT_SECONDS = 1800
 
 
 def what_is_missing():
@@ -31,6 +31,8 @@ def what_is_missing():
     probe = subprocess.run([*ISOLATED, "true"], capture_output=True, text=True, check=False)
     if probe.returncode != 0:
         return f"a network namespace ({probe.stderr.strip()})"
+    if reason := pytest.importorskip("client").why_not():
+        return f"the real Claude Code ({reason})"
     return None
 
 

@@ -5,5 +5,6 @@ import "./chapters/incidents";
 import "./chapters/health";
 import "./chapters/installs";
 import "./chapters/agents";
+import "./chapters/claude";
 import "./chapters/report";
 import "./chapters/folders";

@@ -1,0 +1,40 @@
+/** The real Claude Code behind the status item. */
+import assert from "node:assert/strict";
+import * as fs from "node:fs";
+import { claudeRuns } from "../claude";
+import { chapter, sandbox, step, ui } from "../story";
+import { shows } from "../workbench";
+
+/** Returns whether the third of three failing builds was blocked. */
+async function loopIsBlocked(): Promise<boolean> {
+  const shown = await claudeRuns(sandbox, ["make", "make", "make"]);
+  assert.match(shown[0] ?? "", /cart\.c:3: error/);
+  return (shown[2] ?? "").includes("overloop:");
+}
+
+function setCleanupPeriod(cleanupPeriodDays: number | string): void {
+  const settings = JSON.parse(fs.readFileSync(sandbox.claudeSettings, "utf8")) as object;
+  fs.writeFileSync(sandbox.claudeSettings, JSON.stringify({ ...settings, cleanupPeriodDays }));
+}
+
+chapter("claude");
+
+step("a loop in a real session is blocked, and counted", async () => {
+  sandbox.script("make", "echo 'cart.c:3: error: total is undeclared'; exit 2");
+  assert.ok(await loopIsBlocked());
+  await shows(ui.status, /^1 loop · 0 reads · 0 trims$/);
+  await shows(ui.rows("Incidents"), /^Blocked: make/);
+});
+
+step("a session in which Claude Code skipped the hook shows as a warning", async () => {
+  setCleanupPeriod("30"); // For one value of the wrong type, Claude Code drops the whole file.
+  assert.ok(!(await loopIsBlocked()));
+  await shows(ui.statusWarning, /^overloop: needs attention$/);
+  await ui.tooltip(ui.status, /session.*Run Doctor/);
+});
+
+step("the next guarded session clears the warning, though it has nothing to count", async () => {
+  setCleanupPeriod(30);
+  assert.deepEqual(await claudeRuns(sandbox, ["echo hello"]), ["hello"]);
+  await shows(ui.status, /^1 loop · 0 reads · 0 trims$/);
+});
