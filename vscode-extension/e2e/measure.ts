@@ -1,4 +1,4 @@
-/** Prints the figures in docs/vscode.md. The tests assert no times; this is where they are taken. */
+/** Prints how long the views take to update and to open a spill. The tests assert no times. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { buildLog } from "./agent";
 import { Session, shows, type Workbench } from "./workbench";
