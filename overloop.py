@@ -602,6 +602,8 @@ def find_similar(config: Config, steps: list[Step], likeness: Callable[[str, str
     last = steps[-1]
     if config.similarity == "off" or last.was_invited or (last.effect == "edit" and last.status == "ok"):
         return None
+    if last.status == "ok" and [step.result_print for step in steps].count(last.result_print) == 1:
+        return None  # The usual case, and a quick one.
     calls = calls_since(steps, lambda step: step.mark in ("prompt", "answer", "compact"))
     count = max(config.similarity_steps, PATIENT_WARN if last.waits or last.is_acknowledgement else 0)
     recent = calls[-max(config.loop_window, count + 1) :]
@@ -745,26 +747,16 @@ CONTEXT_SHARE = 1 / 40
 CHARS_PER_TOKEN = 4
 CLOSER_LOOK_CHARS = 3000  # Looking again at a small part of a file is ordinary work.
 FETCH_CACHE = 15 * MINUTE
+NEVER_FETCHED = (-FETCH_CACHE, 0, 0)
 REMEMBERED = 100  # Files, and outputs, for each agent.
 
 
-class KnownFile(Record):
-    stamp: str
-    reads: Sequence[tuple[int, int, int]] = ()  # The first line shown, the last, and the call's number.
-
-    def covers(self, first: int, last: int, since_call: int = 0) -> bool:
-        for start, end, call in sorted(self.reads):
-            if start <= first and call >= since_call:
-                first = max(first, end + 1)
-        return first > last
-
-
-class KnownOutput(Record):
-    result_print: str = ""
-    call: int = 0
-    time: float = 0.0
-    shown_chars: int = 0  # What the host would have shown.
-    delivered_chars: int = 0  # What the agent was given, after any trim.
+def are_covered(first: int, last: int, reads: Iterable[tuple[int, int, int]]) -> bool:
+    """Tell whether some reads have shown every line from the first to the last."""
+    for start, end, _ in sorted(reads):
+        if start <= first:
+            first = max(first, end + 1)
+    return first > last
 
 
 class Reads(Guard):
@@ -775,9 +767,12 @@ class Reads(Guard):
     *invitation*: the same call passes next time, and the saving is then taken back.
     """
 
-    nested = ("files", "outputs")
-    files: dict[str, KnownFile] = fresh(dict)
-    outputs: dict[str, KnownOutput] = fresh(dict)  # The last of each other call.
+    # By file: its stamp, and of each read of that version the first line, the last line and the call's number.
+    files: dict[str, tuple[str, list[tuple[int, int, int]]]] = fresh(dict)
+    # By call: its last result's fingerprint, and how many characters of that the agent was given.
+    outputs: dict[str, tuple[str, int]] = fresh(dict)
+    # By fetch: when the host cached the page, the last call's number, and the page's size.
+    fetches: dict[str, tuple[float, int, int]] = fresh(dict)
     # By call, or by file: the saving to take back, unless the session's count of actions has moved on from a number.
     invitations: dict[str, tuple[int, int | None]] = fresh(dict)
 
@@ -805,22 +800,23 @@ class Reads(Guard):
 
     def find_read(self, scene: Scene, call: Call, step: Step, first: int, last: int) -> Finding | None:
         """The `read` rule: this agent was given these lines, and the file is the same right now."""
-        known = self.files.get(digest(call.path))
-        if not known or known.stamp != step.file_stamp or not known.covers(first, last):
+        stamp, reads = self.files.get(digest(call.path), ("", []))
+        if stamp != step.file_stamp or not are_covered(first, last, reads):
             return None
         chars = scene.world.look(call).chars
-        if chars < CLOSER_LOOK_CHARS and all(read[:2] != (first, last) for read in known.reads):
+        if chars < CLOSER_LOOK_CHARS and all(read[:2] != (first, last) for read in reads):
             return None
+        is_recent = are_covered(first, last, [read for read in reads if step.number - read[2] <= RECENT_CALLS])
         summary = f"You already have lines {first}-{last} of {step.label}, and the file has not changed."
-        return self.block(scene, "read", step, summary, chars, known.covers(first, last, step.number - RECENT_CALLS))
+        return self.block(scene, "read", step, summary, chars, is_recent)
 
     def find_fetch(self, scene: Scene, step: Step) -> Finding | None:
         """The `fetch` rule: the host would answer this fetch from its own cache."""
-        known = self.outputs.get(step.call_print)
-        if not known or step.time - known.time >= FETCH_CACHE:
+        cached_at, number, chars = self.fetches.get(step.call_print, NEVER_FETCHED)
+        if step.time - cached_at >= FETCH_CACHE:
             return None
         summary = f"You fetched {step.label} with this prompt in the last 15 minutes, and the page is cached."
-        return self.block(scene, "fetch", step, summary, known.shown_chars, step.number - known.call <= RECENT_CALLS)
+        return self.block(scene, "fetch", step, summary, chars, step.number - number <= RECENT_CALLS)
 
     def block(self, scene: Scene, rule: str, step: Step, summary: str, chars: int, is_recent: bool) -> Finding | None:
         """Block a redundant call, if that is worth the risk and the block is the shorter of the two."""
@@ -846,50 +842,43 @@ class Reads(Guard):
 
     def after(self, scene: Scene, message: Message) -> None:
         for call, step, result in message:
-            if step.never_ran():
-                continue
-            if step.status != "ok":
+            if step.status == "ok" and call.role == "file-read":
+                self.remember_lines(scene, call, step, result)
+            elif step.status == "ok" and self.covers(scene, call):
+                self.remember_output(scene, step, result)
+            elif step.status in ("failed", "rejected"):
                 self.outputs.pop(step.call_print, None)
+                self.fetches.pop(step.call_print, None)
                 if step.effect == "edit":  # A host that rejects an edit may demand a read first.
                     self.files.pop(digest(call.path), None)
                     self.invite(digest(call.path))
-            elif call.role == "file-read":
-                self.remember_lines(scene, call, step, result)
-            elif self.covers(scene, call):
-                self.remember_output(scene, step, result)
 
     def remember_lines(self, scene: Scene, call: Call, step: Step, result: Result) -> None:
-        known = self.files.pop(digest(call.path), None)
-        if not step.lines or not result.lines_delivered or scene.world.look(call).stamp != step.file_stamp:
-            return  # The file did not hold still while it was read.
-        if not known or known.stamp != step.file_stamp:
-            known = KnownFile(stamp=step.file_stamp)
-        first, last = step.lines
-        known.reads = [*known.reads[-7:], (first, min(last, first + result.lines_delivered - 1), step.number)]
-        newest(self.files, digest(call.path), known, REMEMBERED)
+        stamp, reads = self.files.pop(digest(call.path), ("", []))
+        if step.lines and result.lines_delivered and scene.world.look(call).stamp == step.file_stamp:  # It held still.
+            first, last = step.lines
+            reads = reads[-7:] if stamp == step.file_stamp else []
+            reads.append((first, min(last, first + result.lines_delivered - 1), step.number))
+            newest(self.files, digest(call.path), (step.file_stamp, reads), REMEMBERED)
 
     def remember_output(self, scene: Scene, step: Step, result: Result) -> None:
-        known = self.outputs.get(step.call_print) or KnownOutput(time=step.time)
-        if step.time - known.time >= FETCH_CACHE:  # A hit does not renew the host's cache.
-            known.time = step.time
-        known.result_print = step.result_print
-        known.call = step.number
-        known.shown_chars = step.shown_chars
-        if step.was_noted:
-            self.invite(step.call_print, known.delivered_chars, scene.session.actions)
+        if step.role == "fetch":
+            cached_at = self.fetches.get(step.call_print, NEVER_FETCHED)[0]
+            if step.time - cached_at >= FETCH_CACHE:  # A hit does not renew the host's cache.
+                cached_at = step.time
+            newest(self.fetches, step.call_print, (cached_at, step.number, step.shown_chars), REMEMBERED)
+        elif step.was_noted:
+            self.invite(step.call_print, self.outputs.get(step.call_print, ("", 0))[1], scene.session.actions)
         else:
-            known.delivered_chars = len(result.text)
-        newest(self.outputs, step.call_print, known, REMEMBERED)
+            newest(self.outputs, step.call_print, (step.result_print, len(result.text)), REMEMBERED)
 
-    def has_output(self, scene: Scene, call: Call, step: Step) -> bool:
+    def has_output(self, step: Step) -> bool:
         """Tell whether the agent has, byte for byte, what a call has just printed."""
-        known = self.outputs.get(step.call_print, KnownOutput())
-        is_covered = self.covers(scene, call) and call.role not in ("file-read", "fetch") and not step.was_invited
-        return is_covered and known.result_print == step.result_print
+        return not step.was_invited and self.outputs.get(step.call_print, ("", 0))[0] == step.result_print
 
     def forget(self, loss: Loss) -> None:
         if loss == "room":
-            self.files, self.outputs = {}, {}
+            self.__dict__ = {"invitations": self.invitations}
         elif loss != "run":
             self.reset()
 
@@ -920,7 +909,7 @@ class Outputs(Guard):
         if not result.can_be_replaced or not scene.host.can_replace:
             return None
         trim = self.trim(scene, call, step, result) if self.is_oversized(scene, call, result) else None
-        note = self.note(scene, step, trim) if scene.history.reads.has_output(scene, call, step) else None
+        note = self.note(scene, step, trim) if scene.history.reads.has_output(step) else None
         for finding in filter(None, (note, trim)):
             finding.subject = step.subject()
             finding.first_call = step.number
@@ -2603,25 +2592,19 @@ if TYPE_CHECKING:
 FORMAT = 1  # The version of every stored format, and of every JSON document that a command prints.
 MAX_BYTES = 32 << 20  # Far above real use: the largest events are a few megabytes and a dozen levels deep.
 MAX_DEPTH = 200
+# What the C scanner reads from a JSONDecoder.
+SCANNER_OPTIONS = Record(strict=True, parse_int=int, parse_float=float, parse_constant=float)
+vars(SCANNER_OPTIONS).update(object_hook=None, object_pairs_hook=None, array_hook=None)
 
 
 class OverloopError(Exception):
     """Bad input or a bad set-up. The message names the cause."""
 
 
-class JsonDefaults:
-    """The options that the C scanner reads from a JSONDecoder."""
-
-    strict = True
-    object_hook = object_pairs_hook = array_hook = None
-    parse_float = parse_constant = float
-    parse_int = int
-
-
 def loads(text: str) -> Any:
     """Parse JSON. Whatever the C scanner does not take whole goes to `json`, which words the error."""
     try:
-        value, end = make_scanner(JsonDefaults)(text, 0)  # type: ignore[arg-type]
+        value, end = make_scanner(SCANNER_OPTIONS)(text, 0)  # type: ignore[arg-type]
         if not text[end:].strip():
             return value
     except Exception:
@@ -4050,7 +4033,9 @@ def flattened(value: Any) -> Any:
     """Turn a record, or a list or mapping of them, into plain data."""
     if isinstance(value, Record):
         fields = vars(value)
-        return type(value).__name__, fields | {name: flattened(fields[name]) for name in value.nested if name in fields}
+        for name in fields.keys() & value.nested:
+            fields = {**fields, name: flattened(fields[name])}
+        return type(value).__name__, fields
     if isinstance(value, dict):
         return dict(zip(value, map(flattened, value.values())))
     return None if value is None else list(map(flattened, value))
