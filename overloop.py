@@ -524,7 +524,7 @@ def streak_finding(streak: Streak, steps: list[Step], step: Step) -> Finding:
 #
 # Each takes the steps up to the one whose result has just come.
 
-REJECTIONS_WARN = 3  # Model messages, as are the next five.
+REJECTIONS_WARN = 3  # Model messages, as are the next four.
 VARIED_REJECTIONS = 5
 REJECTIONS_HALT = 8  # Identical rejections are exact evidence, which no hook gets the chance to block.
 SAME_ERRORS = 4
@@ -944,9 +944,8 @@ class Outputs(Guard):
         if call.role == "file-read":  # A read cannot resume in mid-line.
             finding.text = result.text[: room * 3 // 4].rpartition("\n")[0] or result.text
             last = result.first_line + finding.text.count("\n")
-            finding.notice = scene.host.partial_view.format(
-                first=result.first_line, last=last, next=last + 1, path=path
-            )
+            notice = scene.host.partial_view
+            finding.notice = notice.format(first=result.first_line, last=last, next=last + 1, path=path)
         else:
             finding.text = preview(survey, path, scene.host.spill_hint, room, call.prints_a_log)
         return finding
@@ -1813,9 +1812,8 @@ class Timeline(Record):
             return
         lately = calls_since(self.steps[-7:], lambda other: bool(other.mark))
         is_polled = step.is_fresh and step.role == "shell" and len([other for other in lately if other in attempts]) > 3
-        checksums = line_checksums(
-            plain_words(result.text[:FAILURE_CHARS]) if is_polled else result.text
-        )  # No spinner.
+        text = plain_words(result.text[:FAILURE_CHARS]) if is_polled else result.text  # Then a spinner is no news.
+        checksums = line_checksums(text)
         has_new_line = not all(checksum in self.seen_lines for checksum in checksums)
         if has_new_line:
             self.seen_lines = (self.seen_lines + b"".join(checksums))[-4 * REMEMBERED_LINES :]
@@ -2225,9 +2223,8 @@ class Command:
     def adds_nothing(self) -> bool:
         """Tell whether the command prints little or nothing of its own."""
         is_filter = self.program == "cat" or [self.program, *self.arguments[:1]] == ["grep", "-v"]
-        return (
-            self.separator == ">" or not self.program or self.program in QUIET or (self.separator == "|" and is_filter)
-        )
+        passes_on = self.separator == "|" and is_filter
+        return self.separator == ">" or not self.program or self.program in QUIET or passes_on
 
 
 def split_shell(line: str) -> list[Command]:
@@ -2634,12 +2631,10 @@ def loads_bounded(text: str) -> Any:
         raise too_deep from None
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        holders = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, (dict, list))
-        ]
+        holders = [item for item in level if isinstance(item, (dict, list))]
         if not holders:
             return value
-        level = [child for children in holders for child in children]
+        level = [child for holder in holders for child in (holder.values() if isinstance(holder, dict) else holder)]
     raise too_deep
 
 
@@ -3045,17 +3040,14 @@ class ClaudeCode(Adapter):
             # Plain `claude -p` prints nothing for a halted turn. The stderr of a failed SessionEnd hook it does print.
             return Reply(stderr="\n" + decision.parting_words, exit_code=1)
         name = payload["hook_event_name"]
-        spoken = [
-            each for each in decision.findings if each.action not in ("replace", "halt") and not each.is_for_person
-        ]
-        for_model = [*map(Finding.message, spoken), *decision.for_model]
+        spoken = [finding for finding in decision.findings if finding.action in ("warn", "ask", "deny")]
+        for_model = [finding.message() for finding in spoken if not finding.is_for_person] + decision.for_model
         for_person = list(decision.for_person)
         answer: Json = {}
         specific: Json = {}
         if replacement := decision.replacement():
-            specific["updatedToolOutput"] = with_output(
-                payload["tool_name"], payload["tool_response"], replacement.text
-            )
+            output = with_output(payload["tool_name"], payload["tool_response"], replacement.text)
+            specific["updatedToolOutput"] = output
             for_model.append(replacement.notice)
         stop = decision.stop()
         if stop and name == "PreToolUse":
@@ -3163,9 +3155,8 @@ PRICES: dict[str, tuple[float, float, float, dict[str, float]]] = {
 
 def price_from(input: float, **rates: float) -> Price:
     """Return a price, with the usual rates for the cache where none are given."""
-    return Price(
-        **{"input": input, "cache_read": input / 10, "cache_write": input * 1.25, "cache_write_1h": input * 2, **rates}
-    )
+    usual = {"cache_read": input / 10, "cache_write": input * 1.25, "cache_write_1h": input * 2}
+    return Price(input=input, **(usual | rates))
 
 
 def plain_model(model: str) -> str:
@@ -3247,8 +3238,10 @@ def remove(path: str) -> None:
 
 
 def remove_if_empty(folder: str) -> None:
-    if os.path.isdir(folder) and not os.path.islink(folder) and not os.listdir(folder):
+    try:
         os.rmdir(folder)
+    except OSError:
+        pass
 
 
 def write_file(path: str, chunks: Iterable[bytes], mode: int = 0o600, sync: bool = False) -> None:
@@ -3627,22 +3620,20 @@ def readable_settings(path: str) -> Json:
 
 
 def layers_for(project: str, sources: Iterable[str] = SETTING_SOURCES) -> list[Layer]:
-    """Return the settings files that apply in a folder."""
-    here = os.path.join(os.path.abspath(project), ".claude")
-    local = [
-        os.path.join(folder, "settings.local.json") for folder in (here, os.path.join(local_root(project), ".claude"))
-    ]
-    own = {"user": [claude_folder("settings.json")], "project": [os.path.join(here, "settings.json")], "local": local}
+    """Return the settings files that apply in a folder. In the home folder, the project's file is the user's."""
+    here = os.path.abspath(project)
     managed = MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")
-    more = os.path.join(managed, "managed-settings.d")
-    extras = [
-        os.path.join(more, name) for name in sorted(next(os.walk(more), ("", [], []))[2]) if name.endswith(".json")
-    ]
-    names: dict[str, str] = {}
-    for source in filter(list(sources).__contains__, SETTING_SOURCES):
-        names |= {path: f"{source} settings" for path in own[source] if path not in names}
-    names |= dict.fromkeys([os.path.join(managed, "managed-settings.json"), *extras], MANAGED)
-    return [Layer(name=name, path=path, settings=readable_settings(path)) for path, name in names.items()]
+    paths = {
+        "user": [claude_folder("settings.json")],
+        "project": [os.path.join(here, ".claude", "settings.json")],
+        "local": [os.path.join(folder, ".claude", "settings.local.json") for folder in (here, local_root(project))],
+        "managed": [os.path.join(managed, "managed-settings.json"), *files_in(managed, "managed-settings.d/*.json")],
+    }
+    layers: dict[str, Layer] = {}
+    for source in filter([*sources, "managed"].__contains__, paths):
+        for path in paths[source]:
+            layers.setdefault(path, Layer(name=f"{source} settings", path=path, settings=readable_settings(path)))
+    return list(layers.values())
 
 
 def setting_in(layers: Sequence[Layer], key: str, block: str = "") -> tuple[Any, Layer]:
@@ -3986,9 +3977,8 @@ class Machine:
             for usage in (usage for line in reversed(lines) for usage in reversed(self.usage_in(line))):
                 if (tokens := usage.context_tokens()) and not usage.is_advice:
                     price = self.price(usage.model)
-                    return Context(
-                        tokens=tokens, dollars_a_step=price.of(usage, {"cache_read": tokens}) if price else None
-                    )
+                    dollars = price.of(usage, {"cache_read": tokens}) if price else None
+                    return Context(tokens=tokens, dollars_a_step=dollars)
         return Context()
 
     def count_usage(self, budget: Budget) -> None:
@@ -4266,9 +4256,8 @@ def fold_ledger(now: float) -> None:
             with open(path, "rb") as file:
                 file.seek(len(old))
                 appended = file.read()
-            if os.path.exists(lock_path) and os.path.samestat(
-                os.fstat(held.fileno()), os.stat(lock_path)
-            ):  # Still ours.
+            # Others may have given up waiting, and made a new lock.
+            if os.path.exists(lock_path) and os.path.samestat(os.fstat(held.fileno()), os.stat(lock_path)):
                 write_file(path, [json_line({"version": FORMAT, "folded": len(body)}), body, appended], sync=True)
 
 
@@ -4319,13 +4308,10 @@ def notify(command: list[str], document: bytes) -> str:
     words = [os.path.expanduser(command[0]), *command[1:]]
     with tempfile.TemporaryFile() as output:  # Not a pipe, which a child left behind would hold open.
         try:
-            code = subprocess.run(
-                words, input=document, stdout=output, stderr=output, timeout=NOTIFY_SECONDS
-            ).returncode
+            done = subprocess.run(words, input=document, stdout=output, stderr=output, timeout=NOTIFY_SECONDS)
             output.seek(0)
-            problem = (
-                f"notify_command exited with {code}: {output.read(200).decode('utf-8', 'replace')}" if code else ""
-            )
+            said = output.read(200).decode("utf-8", "replace")
+            problem = f"notify_command exited with {done.returncode}: {said}" if done.returncode else ""
         except subprocess.TimeoutExpired:
             problem = f"notify_command was stopped after {NOTIFY_SECONDS} s"
         except (OSError, ValueError) as error:
@@ -4507,9 +4493,8 @@ def explanation(case: Json, width: int) -> list[str]:
     if not case:
         return ["overloop has not blocked, warned or trimmed anything here."]
     rule = field(case, "rule")
-    lines = wrapped(
-        f"At {time_of_day(field(case, 'time', int))} overloop {deed_in(case)}, by the rule `{rule}`.", width
-    )
+    when = time_of_day(field(case, "time", int))
+    lines = wrapped(f"At {when} overloop {deed_in(case)}, by the rule `{rule}`.", width)
     is_addressed_to_model = field(case, "guard") in ("dedup", "trim")
     lines += ["", *wrapped("  " + field(case, "title" if is_addressed_to_model else "summary"), width, "  ")]
     lines += ["", *wrapped(REASONS.get(rule, ""), width), ""]
@@ -4595,9 +4580,8 @@ def judge_once(engine: Engine, events: list[Event]) -> None:
     decision = engine.judge(events)
     history.answers.pop("", None)
     if can_be_known:
-        answer = Decision(
-            event=name, findings=list(map(Finding.again, decision.findings)), for_model=decision.for_model
-        )
+        findings = [finding.again() for finding in decision.findings]
+        answer = Decision(event=name, findings=findings, for_model=decision.for_model)
         history.answers = history.answers if subject else {}
         newest(history.answers, subject, answer, HISTORY_STEPS)
 
@@ -4699,9 +4683,8 @@ def log_fault(error: BaseException) -> None:
     import traceback
 
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return log_error(
-        f"bug: {error!r} at line {frame.lineno} of {os.path.basename(frame.filename)}, overloop {__version__}"
-    )
+    place = f"line {frame.lineno} of {os.path.basename(frame.filename)}"
+    return log_error(f"bug: {error!r} at {place}, overloop {__version__}")
 
 
 def respond(raw: bytes, host: Adapter, work: Callable[[Json, Adapter], Decision] = handle) -> Reply:
@@ -4712,13 +4695,12 @@ def respond(raw: bytes, host: Adapter, work: Callable[[Json, Adapter], Decision]
     except BaseException as error:
         log_fault(fault := error)
     try:
+        payload = parse_payload(raw)
         session, kinds = host.origin(payload).session, [event.kind for event in host.read(payload)]
     except Exception:  # The payload itself is at fault, so its start must tell.
         start = raw[:8192].decode("utf-8", "replace")
         session = "".join(start.partition('"session_id"')[2].split('"')[1:2])
-        kinds = [
-            kind for name, kind in (("PreToolUse", "starting"), ("UserPromptSubmit", "prompt")) if f'"{name}"' in start
-        ]
+        kinds = ["starting" if '"PreToolUse"' in start else "prompt" if '"UserPromptSubmit"' in start else ""]
     if session and "prompt" in kinds:
         remove(session_file(session, "meter"))  # The new run must not inherit a spent budget.
     if session and "starting" in kinds and not isinstance(fault, AlreadyCounted):
@@ -4925,13 +4907,14 @@ def import_companion(module: str) -> Any:
 def files_in(folder: str, *patterns: str) -> list[str]:
     import glob
 
-    return [path for name in patterns for path in glob.glob(os.path.join(glob.escape(folder), name), recursive=True)]
+    found = (glob.glob(os.path.join(glob.escape(folder), name), recursive=True) for name in patterns)
+    return sorted(path for paths in found for path in paths)
 
 
 def program_files() -> dict[str, bytes]:
     """Return this copy's code, by its names in a folder."""
     paths = files_in(source_folder(), f"{PACKAGE}/**/*.py", "overloop_semantic.py") if has_package() else []
-    files = {os.path.relpath(path, source_folder()): read_file(path) for path in sorted(paths)}
+    files = {os.path.relpath(path, source_folder()): read_file(path) for path in paths}
     return files | {"overloop.py": read_file(__file__)}
 
 
@@ -5011,16 +4994,13 @@ def copy_program(python: str, setup: Setup) -> None:
     import shlex
 
     files = program_files() | {"__main__.py": MAIN.encode()}
-    if not has_package() and is_this_copy(home("lib")):
-        files |= {
-            os.path.relpath(path, home("lib")): read_file(path)
-            for path in files_in(home("lib"), "overloop_*/**/*.py", "overloop_*.py")
-        }
-    elif not has_package() and files_in(home("bin"), "overloop-*-hook*"):
+    keeps_package = not has_package() and is_this_copy(home("lib"))  # The files of another release would not fit.
+    if not has_package() and not keeps_package and files_in(home("bin"), "overloop-*-hook*"):
         raise OverloopError("a lone overloop.py would break the hooks of your other agents; install from overloop.pyz")
     for name, code in files.items():
         write_file(home("lib", name), [code])
-    clean_lib(keep=files)  # The files of another release would not fit this one.
+    if not keeps_package:
+        clean_lib(keep=files)
     launcher = POSIX_LAUNCHER.format(python=shlex.quote(python), lib=shlex.quote(home("lib")))
     if os.name == "nt":
         launcher = WINDOWS_LAUNCHER.format(python=path_for_cmd(python)).replace("\n", "\r\n")
@@ -5035,6 +5015,7 @@ def copy_program(python: str, setup: Setup) -> None:
 # ---- What any set-up does
 
 AGENTS = {"claude": "Claude Code", "codex": "Codex", "copilot": "Copilot CLI"}
+DEFAULT_AGENT = "claude"
 
 
 class Setup:
@@ -5084,9 +5065,11 @@ class Setup:
         raise NotImplementedError
 
     def is_subagents(self, path: str) -> bool:
+        """Tell whether a transcript is a subagent's, whose hooks run under its parent's id."""
         return False
 
     def scripts(self, python: str) -> dict[str, bytes]:
+        """Return the scripts that the entries run, by path."""
         return {}
 
     def root_of(self, folder: str) -> str:
@@ -5131,7 +5114,7 @@ class Setup:
         """Return the flags with which a command means this install."""
         import shlex
 
-        agent = "" if isinstance(self, ClaudeSetup) else f" --agent {self.agent}"
+        agent = "" if self.agent == DEFAULT_AGENT else f" --agent {self.agent}"
         return f"{agent} --project {shlex.quote(self.project)}" if self.project else agent
 
     def command_to(self, verb: str) -> str:
@@ -5172,13 +5155,13 @@ class Setup:
         env = {name: value for name, value in os.environ.items() if not name.startswith("OVERLOOP_")}
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                runs = [
-                    run_program(command, json_line(each), env=env | {"OVERLOOP_HOME": scratch}) for each in payloads
-                ]
+                env["OVERLOOP_HOME"] = scratch
+                runs = [run_program(command, json_line(payload), env=env) for payload in payloads]
                 logged = read_file(os.path.join(scratch, "errors.log")).decode("utf-8", "replace")
         except OSError as error:
             return f"the hook could not be tested: {error}."
-        if [(code, '"deny"' in said) for code, said in runs] == [(0, False)] * (len(runs) - 1) + [(0, True)]:
+        *earlier, last = ['"deny"' in said for _, said in runs]
+        if last and not any(earlier) and not any(code for code, _ in runs):
             return ""
         return f"the hook did not block a test loop. {one_line(logged + runs[-1][1], 200)}".strip()
 
@@ -5214,7 +5197,8 @@ class Setup:
 
 
 def setup_kind(agent: str) -> type[Setup]:
-    kind: type[Setup] = {ClaudeSetup.agent: ClaudeSetup}.get(agent) or import_companion(f"agents.{agent}.setup").SETUP
+    """Return the class for the value of `--agent`."""
+    kind: type[Setup] = ClaudeSetup if agent == DEFAULT_AGENT else import_companion(f"agents.{agent}.setup").SETUP
     return kind
 
 
@@ -5259,19 +5243,16 @@ IDLE_ELSEWHERE = {"bash": "exit 0", "powershell": "exit 0"}
 OUTPUT_VARIABLE = "BASH_MAX_OUTPUT_LENGTH"
 OUTPUT_LENGTH = "150000"
 RECEIPT = "added: "
-SLASH_COMMAND_MARK = b"<!-- Written by `overloop install`, and removed by `overloop uninstall`. -->"
-SLASH_COMMAND = (
-    b"""---
+SLASH_COMMAND_MARK = "<!-- Written by `overloop install`, and removed by `overloop uninstall`. -->"
+SLASH_COMMAND = f"""---
 description: Show what overloop did in this session, explain its last block, or pause it
 argument-hint: "[why | pause [2h] | resume]"
 disable-model-invocation: true
 ---
-%s
+{SLASH_COMMAND_MARK}
 overloop's hook should have answered this command, and did not. Tell the user that the hook is not running here, and
 that `overloop doctor` in a terminal will say why. Do nothing else.
-"""
-    % SLASH_COMMAND_MARK
-)
+""".encode()
 PLUGIN = "overloop@overloop"
 
 
@@ -5329,8 +5310,8 @@ class ClaudeSetup(Setup):
         return [*super().layers(folder), shared, *layers_for(folder, sources)]
 
     def transcripts(self, folders: Sequence[str]) -> Iterator[tuple[str, str]]:
-        names = {pattern("[^A-Za-z0-9]").sub("?", folder)[:150] for folder in folders}
-        for path in files_in(claude_folder("projects"), *(f"{name}*/*.jsonl" for name in names)):
+        named = {pattern("[^A-Za-z0-9]").sub("?", folder)[:150] + "*/*.jsonl" for folder in folders}
+        for path in files_in(claude_folder("projects"), *named) or files_in(claude_folder("projects"), "*/*.jsonl"):
             yield path, os.path.basename(path).removesuffix(".jsonl")
 
     def command_path(self) -> str:
@@ -5338,7 +5319,7 @@ class ClaudeSetup(Setup):
 
     def has_foreign_command(self) -> bool:
         path = self.command_path()
-        return os.path.lexists(path) and not (os.path.isfile(path) and SLASH_COMMAND_MARK in read_file(path))
+        return os.path.lexists(path) and not (os.path.isfile(path) and SLASH_COMMAND_MARK.encode() in read_file(path))
 
     def entries(self, python: str, lib: str) -> list[tuple[str, str, Json]]:
         """They need no shell and no site packages. If /overloop is the user's own command, the hook must not answer."""
@@ -5383,10 +5364,9 @@ class ClaudeSetup(Setup):
         clean = [backup for backup in map(readable_settings, backups_of(self.path)) if not self.own_entries(backup)]
         original = next(iter(clean), {})
         added = [name for name in self.containers() if name.rpartition(".")[2] not in holder_of(original, name)[0]]
-        rules = [
-            rule for rule in allowed_in(settings) if rule == spill_rule() or str(rule).endswith(".overloop/spill/**)")
-        ]
-        return ([] if clean else ["file"]) + added + [rule for rule in rules if rule not in allowed_in(original)]
+        new_rules = [str(rule) for rule in allowed_in(settings) if rule not in allowed_in(original)]
+        added += [rule for rule in new_rules if rule == spill_rule() or rule.endswith(".overloop/spill/**)")]
+        return added if clean else ["file", *added]
 
     def merge(self, settings: Json, python: str, config: Config) -> None:
         added = self.receipt(settings) + ([] if os.path.lexists(self.path) else ["file"])
@@ -5443,9 +5423,7 @@ class ClaudeSetup(Setup):
         for folder in projects or [os.path.expanduser("~")]:
             is_on, layer = setting_in(layers_for(folder), PLUGIN, "enabledPlugins")
             if is_on:
-                plugins.setdefault(
-                    layer.path, PluginSetup(None if layer.name == "user settings" else folder, layer.path)
-                )
+                plugins[layer.path] = PluginSetup(None if layer.name == "user settings" else folder, layer.path)
         return [*super().found_for(projects), *plugins.values()]
 
     def checks(self, folder: str, config: Config, thorough: bool) -> Iterator[Check]:
@@ -5453,9 +5431,8 @@ class ClaudeSetup(Setup):
         settings = readable_settings(self.path)
         fix = f"run `{self.command_to('install')}`"
         if spill_rule() not in allowed_in(settings):
-            yield check(
-                "registration", "fault", f"{self.path} lacks {spill_rule()}, so reading a spill needs permission", fix
-            )
+            detail = f"{self.path} lacks {spill_rule()}, so reading a spill needs permission"
+            yield check("registration", "fault", detail, fix)
         if not os.path.exists(self.command_path()):
             yield check("command", "note", f"/overloop is not in {os.path.dirname(self.command_path())}", fix)
         if config.similarity == "model" and thorough and has_package():
@@ -5468,7 +5445,8 @@ class ClaudeSetup(Setup):
             yield from check_neighbours(self, layer, config)
         if thorough:
             yield check_client(self)
-            yield from check_tracking(self, [self.path, self.command_path()]) if self.route == "settings" else ()
+        if thorough and self.project and self.route == "settings":
+            yield from check_tracking(self.project, [self.path, self.command_path()])
 
 
 class PluginSetup(ClaudeSetup):
@@ -5488,11 +5466,8 @@ class PluginSetup(ClaudeSetup):
         cache = os.environ.get("CLAUDE_CODE_PLUGIN_CACHE_DIR") or claude_folder("plugins")
         copies = field(readable_settings(os.path.join(cache, "installed_plugins.json")).get("plugins"), PLUGIN, list)
         here = os.path.join(os.path.abspath(folder), "")
-        folders = [
-            field(copy, "installPath")
-            for copy in copies
-            if here.startswith(os.path.join(field(copy, "projectPath"), ""))
-        ]
+        in_reach = [copy for copy in copies if here.startswith(os.path.join(field(copy, "projectPath"), ""))]
+        folders = [field(copy, "installPath") for copy in in_reach]
         source = field(setting_in(layers_for(folder), "overloop", "extraKnownMarketplaces")[0], "source", dict)
         if field(source, "source") == "directory":  # A marketplace in a folder is run from there, with no install.
             folders.append(os.path.join(repository_root(folder), field(source, "path")))
@@ -5534,55 +5509,53 @@ def install(args: Namespace, config: Config) -> int:
     """Copy the program, see its hook block a loop, and only then put it in the settings."""
     kind = setup_kind(args.agent)
     setups = kind.held(args.project) or [kind(args.project)]
-    setup = setups[0]
     python = stable_python()
-    if os.fsencode(python + home()) != (python + home()).encode("utf-8", "replace"):
-        raise OverloopError(
-            f"the path {home()} or {python} is not UTF-8 in this locale; set PYTHONUTF8=1, or rename it"
-        )
-    setup.prepare()
-    read_settings(setup.path, setup.events)
+    for path in (python, home()):
+        if os.fsencode(path) != path.encode("utf-8", "replace"):  # An agent reads its settings as UTF-8.
+            raise OverloopError(f"the path {path} is not UTF-8 in this locale; set PYTHONUTF8=1, or rename it")
+    setups[0].prepare()
+    read_settings(setups[0].path, kind.events)
     if args.dry_run:
         say(f"Would copy overloop {__version__} to {abbreviated(home('lib'))}")
     else:
-        copy_program(python, setup)
-        if problem := setup.self_test(python, home("lib")):
-            raise OverloopError(f"{problem} {setup.path} was not changed.")
+        copy_program(python, setups[0])
+        if problem := setups[0].self_test(python, home("lib")):
+            raise OverloopError(f"{problem} {setups[0].path} was not changed.")
         for path in files_in(home("lib"), "**/__pycache__", "**/*.pyc"):
             take_owner(path, home("lib"))
-    for each in setups:
-        settings, text = read_settings(each.path, each.events)  # Only now, so that no edit made meanwhile is lost.
-        old = parse_object(text, each.path)
-        each.merge(settings, python, config)
+    for setup in setups:
+        settings, text = read_settings(setup.path, kind.events)  # Only now, so that no edit made meanwhile is lost.
+        old = parse_object(text, setup.path)
+        setup.merge(settings, python, config)
         if settings != old and not args.dry_run:
-            write_settings(each.path, settings, text)
-        say_changes(each, "Would change" if args.dry_run else "Changed", old, settings)
-        each.finish(is_install=True, is_dry_run=args.dry_run)
-    findings = [each for each in setup.agent_checks(args.project or ".", config, thorough=True) if each.state != "ok"]
-    for finding in findings:
-        finding.show()
-    if args.dry_run:
-        return 0
-    if args.project:
+            write_settings(setup.path, settings, text)
+        say_changes(setup, "Would change" if args.dry_run else "Changed", old, settings)
+        setup.finish(is_install=True, is_dry_run=args.dry_run)
+    if args.project and not args.dry_run:
         projects = list(dict.fromkeys([*known_projects(), setup.root_of(args.project)]))
         write_file(home("projects.json"), [json_line({"version": FORMAT, "projects": projects})])
+    say_outcome(setup, config, args.dry_run)
+    return 0
+
+
+def say_outcome(setup: Setup, config: Config, is_dry_run: bool) -> None:
+    """End an install with whatever would keep it from working, and with what to do next."""
+    checks = [each for each in setup.agent_checks(setup.project or ".", config, thorough=True) if each.state != "ok"]
+    for each in checks:
+        each.show()
+    if is_dry_run:
+        return
     state = f"New {AGENTS[setup.agent]} sessions are guarded."
-    if any(finding.state == "fault" for finding in findings):
+    if any(each.state == "fault" for each in checks):
         state = "You are NOT guarded until that is done."
     say("")
     tell(f"overloop {__version__} is installed, and its hook blocked a test loop. {state}")
     tell(setup.next_steps)
-    say(
-        "",
-        "To check the set-up:",
-        f"  {setup.command_to('doctor')}",
-        "To see what it has done:",
-        f"  {own_command()} stats",
-    )
+    say("", "To check the set-up:", f"  {setup.command_to('doctor')}")
+    say("To see what it has done:", f"  {own_command()} stats")
     if has_package():
         say("To see where the money went in your past sessions:", f"  {own_command()} scan")
         import_companion("agents.setup").offer_others(setup)
-    return 0
 
 
 def purge() -> None:
@@ -5597,7 +5570,7 @@ def purge() -> None:
         remove(path)
     clean_lib()
     for folder in (*folders, "bin", "model", ""):
-        remove_if_empty(home(folder).rstrip(os.sep))
+        remove_if_empty(home(folder))
     if left := list(filter(os.path.lexists, files)):
         raise OverloopError(f"could not delete {left[0]}; close the sessions that use overloop, and try again")
 
@@ -5667,25 +5640,19 @@ def check_sessions(setup: Setup, folder: str) -> Iterator[Check]:
     folder = os.path.realpath(folder)
     root = setup.root_of(folder)
     is_any = not setup.project and folder == os.path.realpath(os.path.expanduser("~"))
-    found = setup.transcripts([""] if is_any else [root, repository_root(folder)])
-    dated = sorted(
-        ((os.path.getmtime(path), path, session) for path, session in found if os.path.exists(path)), reverse=True
-    )
-    for changed, path, session in dated[:OBSERVED_SESSIONS]:
-        if changed < since:
-            return
+    sessions = dict(setup.transcripts([""] if is_any else [root, repository_root(folder)]))
+    changed = {path: os.path.getmtime(path) for path in sessions if os.path.exists(path)}
+    recent = [path for path in sorted(changed, key=changed.__getitem__, reverse=True) if changed[path] >= since]
+    for path in recent[:OBSERVED_SESSIONS]:
         cwd, start, last_call = outline_of(path, setup.call_mark)
-        if start < since or not (is_any or setup.root_of(cwd) == root) or setup.is_subagents(path):
+        if not cwd or not (is_any or setup.root_of(cwd) == root) or setup.is_subagents(path):
             continue
-        if any(trace > last_call - HOUR for trace, _, _ in stored("state", digest(session))):
+        if any(trace > last_call - HOUR for trace, _, _ in stored("state", digest(sessions[path]))):
             return
-        if last_call and not paused_until(session):
-            detail = (
-                f"{AGENTS[setup.agent]} made tool calls at {time_of_day(last_call)} in {cwd}, and the hook did not run"
-            )
-            yield check(
-                "sessions", "fault", f"{detail}. Likely, {setup.likely_causes}", "mend that, and start a new session"
-            )
+        if last_call and start >= since and not paused_until(sessions[path]):
+            fact = f"{AGENTS[setup.agent]} made tool calls at {time_of_day(last_call)} in {cwd}"
+            detail = f"{fact}, and the hook did not run. Likely, {setup.likely_causes}"
+            yield check("sessions", "fault", detail, "mend that, and start a new session")
             return
 
 
@@ -5708,13 +5675,12 @@ def check_client(setup: ClaudeSetup) -> Check:
     needed = "overloop needs Claude Code {}.{}.{} or newer".format(*setup.oldest_client)
     if not (claude := shutil.which("claude")):
         return check("client", "note", f"there is no `claude` on PATH; {needed}")
-    if not (version := pattern(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})").match(run_program([claude, "--version"])[1])):
+    if not (version := pattern(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})").search(run_program([claude, "--version"])[1])):
         return check("client", "note", f"{claude} did not tell its version; {needed}")
     if tuple(map(int, version.groups())) >= setup.oldest_client:
         return check("client", "ok", f"Claude Code {version[0]}")
-    return check(
-        "client", "fault", f"{claude} is {version[0]}, and {needed}: {setup.risk_of_older}", "run `claude update`"
-    )
+    detail = f"{claude} is {version[0]}, and {needed}: {setup.risk_of_older}"
+    return check("client", "fault", detail, "run `claude update`")
 
 
 def check_switches(layers: list[Layer], has_plugin: bool) -> Iterator[Check]:
@@ -5736,24 +5702,21 @@ def check_switches(layers: list[Layer], has_plugin: bool) -> Iterator[Check]:
             yield check("settings", "fault", detail, "ask your administrator to allow overloop or its plugin")
 
 
+def is_well_formed(group: Any) -> bool:
+    if not isinstance(group, dict) or not isinstance(group.get("hooks"), list):
+        return False
+    needed = [field(entry, "command" if field(entry, "type") == "command" else "type") for entry in group["hooks"]]
+    return all(needed) and isinstance(group.get("matcher", ""), str)
+
+
 def check_neighbours(setup: Setup, layer: Layer, config: Config) -> Iterator[Check]:
     """Find the user's entries that silence just one of overloop's events, or whose redaction a preview could undo."""
     for event in dict.fromkeys(event for event, _, _ in setup.own_entries(layer.settings)):
         for place, group in enumerate(layer.settings["hooks"][event], 1):
-            is_group = (
-                isinstance(group, dict)
-                and isinstance(group.get("hooks"), list)
-                and isinstance(group.get("matcher", ""), str)
-            )
-            if not is_group or not all(
-                field(each, "command" if field(each, "type") == "command" else "type") for each in group["hooks"]
-            ):
-                detail = (
-                    f"entry {place} of hooks.{event} in {layer.path} is malformed, so Claude Code runs no {event} hook"
-                )
-                yield check(
-                    "settings", "fault", detail, 'give it the form {"hooks": [{"type": "command", "command": "..."}]}'
-                )
+            if not is_well_formed(group):
+                fact = f"entry {place} of hooks.{event} in {layer.path} is malformed"
+                fix = 'give it the form {"hooks": [{"type": "command", "command": "..."}]}'
+                yield check("settings", "fault", f"{fact}, so Claude Code runs no {event} hook", fix)
     replaceable = [*(name for name, tool in TOOLS.items() if tool.output_key), "mcp__server__tool"]
     tools = [tool for tool in replaceable if listed(tool, config.truncate_tools) and config.truncate_enabled]
     for event, group, other in entries_in(layer.settings):
@@ -5766,9 +5729,9 @@ def check_neighbours(setup: Setup, layer: Layer, config: Config) -> Iterator[Che
             yield check("other hooks", "note", detail, "if it rewrites output, take those tools out of truncate_tools")
 
 
-def check_tracking(setup: Setup, paths: Sequence[str]) -> Iterator[Check]:
-    for path in filter(os.path.exists, paths) if setup.project else ():
-        if run_program(["git", "-c", "core.fsmonitor=", "check-ignore", "-q", path], cwd=setup.project)[0] == 1:
+def check_tracking(project: str, paths: Sequence[str]) -> Iterator[Check]:
+    for path in filter(os.path.exists, paths):
+        if run_program(["git", "-c", "core.fsmonitor=", "check-ignore", "-q", path], cwd=project)[0] == 1:
             name = os.path.relpath(path, repository_root(path)).replace(os.sep, "/")
             detail = f"git would track {name}, which is only for this machine"
             yield check("git", "note", detail, f"add the line {name} to .git/info/exclude or .gitignore")
@@ -5787,9 +5750,8 @@ def check_variables(layers: list[Layer]) -> Iterator[Check]:
         if prefix == "OVERLOOP" and close:
             yield check("config", "fault", f"{unknown}; the nearest is {known[close]}", "correct it")
         elif prefix == "OVERLOOP":
-            yield check(
-                "config", "note", f"{unknown}, which is ignored; the nearest is {known[nearest(ending, known)]}"
-            )
+            meant = known[nearest(ending, known)]
+            yield check("config", "note", f"{unknown}, which is ignored; the nearest is {meant}")
         elif meant := nearest(name.upper(), KNOWN_VARIABLES, 0.9):
             yield check("config", "fault", f"{unknown}; the nearest is {meant}", "correct it")
 
@@ -5806,34 +5768,30 @@ def under(layers: list[Layer], work: Callable[..., Iterable[T]], *arguments: Any
         os.environ.update(before)
 
 
-def check_data() -> list[Check]:
+def check_data() -> Iterator[Check]:
     """Check the configuration, the data folder and the error log."""
     import shutil
 
     config, problems = load_config()
-    fix = f"correct it in {home('config.json')} or in the environment"
-    checks = [check("config", "fault", problem, fix) for problem in problems] or [
-        check("config", "ok", f"mode {config.mode}")
-    ]
+    for problem in problems:
+        yield check("config", "fault", problem, f"correct it in {home('config.json')} or in the environment")
+    if not problems:
+        yield check("config", "ok", f"mode {config.mode}")
     if config.mode == "off":
         fix = "unset OVERLOOP_MODE" if os.environ.get("OVERLOOP_MODE") else f"run `{own_command()} config unset mode`"
-        checks.append(check("pause", "note", "overloop is off (mode: off)", fix))
-    if config.notify_command and not shutil.which(os.path.expanduser(config.notify_command[0])):
-        checks.append(
-            check("notify", "fault", f"notify_command: {config.notify_command[0]} cannot be run", "give its full path")
-        )
+        yield check("pause", "note", "overloop is off (mode: off)", fix)
+    for program in config.notify_command[:1]:
+        if not shutil.which(os.path.expanduser(program)):
+            yield check("notify", "fault", f"notify_command: {program} cannot be run", "give its full path")
     if problem := write_problem():
-        checks.append(check("data", "fault", problem, "make room on that disk, or make the folder writable"))
+        yield check("data", "fault", problem, "make room on that disk, or make the folder writable")
     yesterday = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() - DAY))
     log = read_file(home("errors.log")).decode("utf-8", "replace").splitlines()
     if recent := [line for line in log if line[:19] >= yesterday]:
         detail = f"the hook logged {counted(len(recent), 'error')} in the last day; the latest: {recent[-1]}"
-        checks.append(
-            check("errors", "fault", detail, f"deal with the causes in {home('errors.log')}, then delete that file")
-        )
+        yield check("errors", "fault", detail, f"deal with the causes in {home('errors.log')}, then delete that file")
     else:
-        checks.append(check("errors", "ok", "none in the last day"))
-    return checks
+        yield check("errors", "ok", "none in the last day")
 
 
 def checks_in(folder: str, agent: str | None, config: Config, thorough: bool) -> list[Check]:
@@ -5842,7 +5800,7 @@ def checks_in(folder: str, agent: str | None, config: Config, thorough: bool) ->
     checks = list(check_releases(setups, folder))
     for setup in setups:
         checks += [*setup.checks(folder, config, thorough), *under(setup.layers(folder), check_sessions, setup, folder)]
-    for setup in setups or [setup_kind(agent or ClaudeSetup.agent)(None)]:
+    for setup in setups or [setup_kind(agent or DEFAULT_AGENT)(None)]:
         layers = setup.layers(folder)
         checks += [*setup.agent_checks(folder, config, thorough), *check_variables(layers), *under(layers, check_data)]
         for path in (*type(setup)(None).places(), *type(setup)(folder).places()):
@@ -5859,9 +5817,8 @@ def checks_in(folder: str, agent: str | None, config: Config, thorough: bool) ->
 def check_pauses(pauses: dict[str, float]) -> Iterator[Check]:
     for session, end in pauses.items():
         where = f" in session {session[:8]}" if session else ""
-        yield check(
-            "pause", "note", f"overloop is paused{where} until {time_of_day(end)}", f"run `{own_command()} resume`"
-        )
+        detail = f"overloop is paused{where} until {time_of_day(end)}"
+        yield check("pause", "note", detail, f"run `{own_command()} resume`")
 
 
 def distinct(checks: Iterable[Check]) -> list[Check]:
@@ -5874,9 +5831,8 @@ def doctor(args: Namespace, config: Config) -> int:
     paths = [setup.path for setup in installs_for([folder])]
     for other in installs_for(known_projects()):
         if other.path not in paths and args.agent in (None, other.agent):
-            checks.append(
-                check("projects", "note", f"overloop is also in {other.path}; `doctor{other.flags()}` checks that")
-            )
+            detail = f"overloop is also in {other.path}; `doctor{other.flags()}` checks that"
+            checks.append(check("projects", "note", detail))
     is_healthy = all(each.state != "fault" for each in checks)
     if args.json:
         print_json({"ok": is_healthy, "checks": list(map(vars, distinct(checks)))})
@@ -6302,7 +6258,7 @@ def add_arguments(name: str, parser: ArgumentParser) -> None:
         add(
             "--agent",
             choices=AGENTS,
-            default=None if name == "doctor" else ClaudeSetup.agent,
+            default=None if name == "doctor" else DEFAULT_AGENT,
             help="the agent to guard",
         )
     if name not in ("install", "uninstall", "hook"):
