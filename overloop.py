@@ -3227,7 +3227,9 @@ def make_folder(path: str) -> None:
 def open_private(path: str, mode: str) -> Any:
     """Open a binary file for writing, creating it and its folder for the user alone."""
     make_folder(os.path.dirname(path))
-    return open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600))
+    file = open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600))
+    take_owner(path, os.path.dirname(path))
+    return file
 
 
 def remove(path: str) -> None:

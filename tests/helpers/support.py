@@ -69,6 +69,23 @@ def totals(*arguments):
     return report("stats", *arguments)["totals"]
 
 
+def flowing(text):
+    """Return a program's words on one line, however they were wrapped."""
+    return " ".join((text.decode() if isinstance(text, bytes) else text).split())
+
+
+def add_settings(path, **settings):
+    """Set some top-level keys of a JSON file, which need not exist."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({**(json.loads(path.read_bytes()) if path.exists() else {}), **settings}))
+    return path
+
+
+def unguarded(*arguments):
+    """Return what `stats` says of the sessions in which the hook did not run."""
+    return [each["detail"] for each in report("stats", *arguments)["health"]["checks"] if each["name"] == "sessions"]
+
+
 def configure(**options):
     overloop.write_file(overloop.home("config.json"), [json.dumps(options).encode()])
 
