@@ -3617,7 +3617,7 @@ def readable_settings(path: str) -> Json:
     """Return a file's settings. As in Claude Code, one that cannot be parsed holds nothing."""
     try:
         return parse_object(read_text(path), path)
-    except (OverloopError, OSError):
+    except (OverloopError, OSError, ValueError):
         return {}
 
 
