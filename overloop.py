@@ -4637,9 +4637,16 @@ def handle(payload: Json, host: Adapter, load: Callable[[Origin, int], State] = 
     """Take one payload through the guards. `load` lets a process that stays alive keep the state in memory."""
     origin = host.origin(payload)
     is_served = host.is_settings_hook and is_locked(served_file(origin.session))  # Then the plugin judges it.
-    if is_served or not (events := host.read(payload)):
+    if not (events := host.read(payload)):
         return Decision()
     kind = events[0].kind
+    notices = []
+    if kind == "session-started" and (notice := host.upgrade_notice(origin)):
+        if not os.path.exists(told := home("state", f"{digest(notice)}.told")):
+            write_file(told, [])
+            notices.append(notice)
+    if is_served:
+        return Decision(for_person=notices)
     config, problems = load_config()
     if kind == "command":  # What goes wrong is told to the person, and not sent on to the model.
         try:
@@ -4659,10 +4666,7 @@ def handle(payload: Json, host: Adapter, load: Callable[[Origin, int], State] = 
     decision = in_session(world, judge, kind == "session-started", load)
     if kind in ("session-started", "prompt"):
         sweep(config)
-    if kind == "session-started" and (notice := host.upgrade_notice(origin)):
-        if not os.path.exists(told := home("state", f"{digest(notice)}.told")):
-            write_file(told, [])
-            decision.for_person.append(notice)
+    decision.for_person += notices
     return decision
 
 
