@@ -5632,7 +5632,8 @@ def outline_of(path: str, call_mark: bytes) -> tuple[str, float, float]:
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             call = data.rfind(call_mark)
-            last_call = parse_since(first(b"timestamp", data.rfind(b"\n", 0, call) + 1)) if call >= 0 else 0
+            data.seek(data.rfind(b"\n", 0, max(call, 0)) + 1)
+            last_call = parse_since(field(parse_row(data.readline()), "timestamp")) if call >= 0 else 0
             return first(b"cwd", 0), parse_since(first(b"timestamp", 0)), last_call
     except (OSError, ValueError, OverloopError):
         return "", 0, 0
@@ -5774,6 +5775,10 @@ def under(layers: list[Layer], work: Callable[..., Iterable[T]], *arguments: Any
         os.environ.update(before)
 
 
+def unguarded_sessions(setup: Setup, folder: str) -> list[Check]:
+    return under(setup.layers(folder), check_sessions, setup, folder)
+
+
 def check_data() -> Iterator[Check]:
     """Check the configuration, the data folder and the error log."""
     import shutil
@@ -5805,7 +5810,7 @@ def checks_in(folder: str, agent: str | None, config: Config, thorough: bool) ->
     setups = [setup for setup in installs_for([folder]) if agent in (None, setup.agent)]
     checks = list(check_releases(setups, folder))
     for setup in setups:
-        checks += [*setup.checks(folder, config, thorough), *under(setup.layers(folder), check_sessions, setup, folder)]
+        checks += [*setup.checks(folder, config, thorough), *unguarded_sessions(setup, folder)]
     for setup in setups or [setup_kind(agent or DEFAULT_AGENT)(None)]:
         layers = setup.layers(folder)
         checks += [*setup.agent_checks(folder, config, thorough), *check_variables(layers), *under(layers, check_data)]
@@ -5983,7 +5988,7 @@ def print_status_line(args: Namespace, config: Config) -> None:
         parts.insert(0, "off")
     elif end := paused_until(args.session or ""):
         parts.insert(0, f"paused until {time_of_day(end)}")
-    elif any(next(check_sessions(setup, folder), None) for setup in installs_for([folder])) or write_problem():
+    elif write_problem() or any(unguarded_sessions(setup, folder) for setup in installs_for([folder])):
         parts.insert(0, "NOT RUNNING (`overloop doctor` says why)")
     context = Machine(config, ClaudeCode(), Origin(session="", transcript=field(given, "transcript_path"))).context()
     if context.tokens:
