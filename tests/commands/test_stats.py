@@ -1,12 +1,14 @@
 """`stats` and `alert`, and the ledger under them."""
 
 import json
+import os
+import re
 import shutil
 import sys
 import time
 
 import pytest
-from support import LONG, ROOT, Agent, cli, configure, need, report, run, totals
+from support import LONG, ROOT, Agent, cli, configure, install, need, report, run, totals
 
 import overloop
 
@@ -95,6 +97,21 @@ def test_alert(project, clean, looping, options, code):
     assert (project / "sent").exists() == bool(code)
     assert not code or json.loads((project / "sent").read_text())["runs_looped"] == looping
     assert report("alert", "--window", "1h", "--min-runs", "99")["runs_looped"] == looping + 5
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there is no cron")
+def test_the_manuals_cron_line_exports_the_counts_within_the_users_home(home):
+    manual = (ROOT / "docs" / "unattended.md").read_text("utf-8")
+    command = re.search(r"^\* \* \* \* \* (.*--prometheus.*)", manual, re.MULTILINE)[1]
+    assert re.findall(r" /\S*", command) == []  # The tests may run as root, who can write anywhere.
+    install()
+    for runs in (1, 2):
+        record(runs=1)
+        done = run("/bin/sh", "-c", command, env={"HOME": str(home), "PATH": "/usr/bin:/bin"}, cwd=home, umask=0o022)
+        assert done.returncode == 0, done.stderr
+        assert f"\noverloop_runs_total {runs}\n" in (home / "metrics" / "overloop.prom").read_text()
+    assert os.listdir(home / "metrics") == ["overloop.prom"]
+    assert (home / "metrics" / "overloop.prom").stat().st_mode & 0o004  # node_exporter has a user of its own.
 
 
 @pytest.mark.system
