@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import LONG, ROOT, build_log, cli, configure, need, report, run, totals, wait_for
+from support import LONG, ROOT, add_settings, build_log, cli, configure, need, report, run, totals, wait_for
 
 client = pytest.importorskip("client", reason="the real client is driven on Linux only")
 routes = pytest.importorskip("routes")
@@ -349,11 +349,6 @@ def test_loop_incident_and_notification(play, project):
     assert [json.loads(note)["id"] for note in notes] == [incident["id"]]
 
 
-def add_settings(home, **settings):
-    path = home / ".claude" / "settings.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), **settings}))
-
-
 @pytest.fixture
 def play_powershell(play):
     need((client.TOOLS / "powershell").is_dir(), "PowerShell is not in .tools; .ci/run installs it")
@@ -389,7 +384,7 @@ def fetch_in_turn(play, home):
     """Return a way to fetch one page several times, which gives what the model saw and how often the site was asked."""
 
     def fetch(times, *answers):
-        add_settings(home, skipWebFetchPreflight=True)
+        add_settings(home / ".claude" / "settings.json", skipWebFetchPreflight=True)
         fetches = [call("WebFetch", url=f"{client.SITE}/page", prompt="What does it say?")] * times
         played = play(call("ToolSearch", query="select:WebFetch"), *fetches, pages={"/page": answers})
         return texts(played)[1:], len(played["fetched"])
@@ -417,7 +412,7 @@ def test_a_cached_page_is_not_shown_twice_unless_asked_for_again(fetch_in_turn):
 @pytest.mark.parametrize("place", ["user", "project"])
 def test_a_raised_output_limit_is_respected(play, home, project, place):
     if place == "user":
-        add_settings(home, bashOutputMaxChars=128000)
+        add_settings(home / ".claude" / "settings.json", bashOutputMaxChars=128000)
     else:
         (project / ".claude").mkdir()
         (project / ".claude" / "settings.json").write_text('{"bashOutputMaxChars": 128000}')

@@ -1,4 +1,4 @@
-"""`overloop run`: with a stand-in for Claude Code, and then with the real one and the Agent SDK."""
+"""`overloop run`, with a stand-in for Claude Code."""
 
 import json
 import os
@@ -12,17 +12,15 @@ from pathlib import Path
 import pytest
 from support import (
     ROOT,
-    TOOLS,
-    build_log,
     cli,
     configure,
+    flowing,
     install,
     need,
     posix_only,
-    report,
     run,
-    totals,
     transcript_rows,
+    write_json,
     write_rows,
 )
 from wine import PYTHON_FOLDER, Wine, windows_path
@@ -32,7 +30,6 @@ from overloop_extras.control.command_line import CommandLine
 
 if sys.platform == "linux":
     import client
-    import plugin_route
 
 RUN = [sys.executable, ROOT / "overloop.py", "run", "--"]
 MANUAL = (ROOT / "docs" / "unattended.md").read_text("utf-8")
@@ -56,16 +53,6 @@ open("started", "w").close()
 exec(sys.argv[1])
 """
 STARTS = "hook('SessionStart', source='startup')\n"
-
-
-def flowing(text):
-    return " ".join((text.decode() if isinstance(text, bytes) else text).split())
-
-
-def write_json(path, value):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(value))
-    return path
 
 
 @pytest.fixture(autouse=True)
@@ -425,186 +412,6 @@ def test_an_installed_hook_is_used_again_so_that_it_starts_once(job):
     assert [entry["command"], *entry["args"]] == installed
 
 
-# ---- The real Claude Code
-
-FAILS = {"tool": "Bash", "input": {"command": "echo ran >> attempts; echo 'error: no such target' >&2; exit 2"}}
-RELEASES = ["client", "client-oldest"]
-
-
-def touches(number):
-    return [client.bash(f"touch made-{n}") for n in range(number)]
-
-
-def made(project):
-    return len(list(project.glob("made-*")))
-
-
-@pytest.fixture
-def play(home, project):
-    need(sys.platform == "linux", "Claude Code is driven on Linux only")
-
-    def played(*script, wrapper=RUN, release=client.NEWEST, **options):
-        need(not client.why_not(release), client.why_not(release))
-        result = client.play(list(script), home, project, wrapper=wrapper, release=release, **options)
-        return {**result, "said": flowing(result["stderr"])}
-
-    return played
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("release", RELEASES)
-@pytest.mark.parametrize("sources", [[], ["--setting-sources", ""]])
-def test_a_loop_halts_the_job_with_no_install(play, project, home, release, sources):
-    played = play(*[FAILS] * 12, args=sources, plain=True, release=release)
-    assert played["code"] == 3
-    assert played["unplayed"]
-    assert (project / "attempts").read_text() == "ran\nran\n"
-    assert "1 loop found" in played["said"]
-    assert played["said"].count("overloop: HALTED") == 1
-    assert "SessionEnd" not in played["said"]
-    assert not (home / ".claude" / "settings.json").exists()
-    assert len(report("incidents")["incidents"]) == 1
-    assert "no such target" in flowing(cli("why", "--session", played["said"].partition("why --session ")[2]).out)
-
-
-@pytest.mark.system
-def test_a_good_job_exits_0_with_its_own_output(play):
-    played = play(*touches(2), client.say("All built."), plain=True)
-    assert (played["code"], played["events"]) == (0, ["All built.\n"])
-    assert played["said"] == "overloop: guarded with no budget; no loop found and nothing trimmed."
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("copy", ["clone", "pyz", "launcher", "changed"])
-def test_with_an_install_everything_is_counted_once(play, project, data, pyz, copy):
-    install()
-    if copy == "changed":  # Claude Code then starts both hooks.
-        (data / "lib" / "overloop.py").write_bytes((ROOT / "overloop.py").read_bytes() + b"\n")
-    starts = {"pyz": [sys.executable, pyz], "launcher": [data / "bin" / "overloop"]}
-    wrapper = [*starts.get(copy, RUN[:2]), "run", "--"]
-    played = play(FAILS, FAILS, FAILS, *touches(5), wrapper=wrapper, env={"OVERLOOP_BUDGET_CALLS": "6"})
-    assert played["code"] == 3
-    assert made(project) == 3
-    assert "1 loop found, 1 call blocked." in played["said"]
-    assert [totals()[name] for name in ("loops_blocked", "halts", "runs")] == [1, 1, 1]
-
-
-@pytest.mark.system
-def test_with_the_plugin_everything_is_counted_once(play, home, project):
-    plugin_route.plugin(home, project)
-    played = play(FAILS, FAILS, FAILS, *touches(5), env={"OVERLOOP_BUDGET_CALLS": "6"})
-    assert played["code"] == 3
-    assert made(project) == 3
-    assert "1 loop found, 1 call blocked." in played["said"]
-    assert [totals()[name] for name in ("loops_blocked", "halts", "runs")] == [1, 1, 1]
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("form", ["--settings|{file}", "--settings={file}", "--settings|{json}", "--settings={json}"])
-def test_the_users_settings_hold_beside_the_hook(play, project, form):
-    mine = {"env": {"MINE": "kept"}, "hooks": {"PreToolUse": [{"hooks": []}]}}
-    mine["hooks"]["PreToolUse"][0]["hooks"].append({"type": "command", "command": "echo $MINE >> mine.log"})
-    values = {"file": write_json(project / "mine.json", mine), "json": json.dumps(mine)}
-    played = play(FAILS, FAILS, FAILS, args=[word.format(**values) for word in form.split("|")])
-    assert (project / "mine.log").read_text() == "kept\n" * 3
-    assert (project / "attempts").read_text() == "ran\n" * 2
-    assert played["code"] == 0
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("release", RELEASES)
-def test_the_users_deny_rules_hold_as_they_do_without_run(play, project, release):
-    mine = write_json(project / "c [i]" / "mine.json", {"permissions": {"deny": ["Read(/secret.txt)"]}})
-    files = [project / "secret.txt", mine.parent / "secret.txt"]
-    for file in files:
-        file.write_text("hunter2")
-    reads = [client.call("Read", file_path=str(file)) for file in files]
-    for wrapper in ([], RUN):
-        played = play(*reads, args=["--settings", str(mine)], wrapper=wrapper, release=release)
-        assert ["hunter2" in call["text"] for call in played["calls"]] == [True, False]
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("release", RELEASES)
-def test_settings_that_claude_code_drops_are_not_passed_over(play, release):
-    played = play(*touches(1), args=["--settings", '{"model": 5}'], release=release)
-    assert "NOT GUARDED" in played["said"]
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("folder", ["", "elsewhere"])
-def test_a_spill_can_be_read_with_no_permission_given(play, project, tmp_path, folder):
-    (project / "build.log").write_text(build_log(60_000))
-    (project / "make").write_text("cat build.log")
-    script = [client.bash("sh make"), client.call("Read", file_path=r"{{/[^\n]*?/spill/\w+\.txt}}", limit=5)]
-    env = {"OVERLOOP_HOME": str(tmp_path / folder)} if folder else {}
-    played = play(*script, allowed=["Bash"], args=["--setting-sources", ""], env=env)
-    assert "compiling unit 0000004" in played["calls"][1]["text"]
-    assert "1 output trimmed" in played["said"]
-
-
-@pytest.mark.system
-def test_a_token_budget_halts_the_job(play, project):
-    dear = [{**call, "usage": {"input_tokens": 30_000}} for call in touches(12)]
-    played = play(*dear, env={"OVERLOOP_BUDGET_TOKENS": "100k"})
-    assert played["code"] == 3
-    assert 3 <= made(project) <= 5
-    assert "a budget of 100,000 tokens" in played["said"]
-
-
-@pytest.mark.system
-def test_neither_the_project_nor_the_job_can_lift_the_budget(play, project, data):
-    lifted = {"OVERLOOP_BUDGET_CALLS": "0", "OVERLOOP_HOME": str(data), "OVERLOOP_JOB": "nowhere"}
-    write_json(project / ".claude" / "settings.json", {"env": lifted})
-    edits = f"""echo '{{"mode": "off"}}' > '{data}/config.json'
-        echo '{{"disableAllHooks": true}}' > .claude/settings.local.json"""
-    slow = {**client.bash("sleep 3"), "outside": edits}  # Claude Code notices a changed file within 2 s.
-    played = play(slow, *touches(5), env={"OVERLOOP_BUDGET_CALLS": "3"})
-    assert played["code"] == 3
-    assert made(project) == 2
-
-
-@pytest.mark.system
-def test_a_halted_subagent_does_not_fail_the_job(play, project):
-    played = play(client.subagent(*[FAILS] * 12), *touches(1))
-    assert played["code"] == 0
-    assert made(project) == 1
-    assert "halted 1 subagent" in played["said"]
-
-
-@pytest.mark.system
-def test_a_timeout_ends_claude_code(play, project):
-    stop = """"$@" & until [ -e waiting ]; do sleep 0.1; done; kill -TERM $!; wait $!"""
-    script = [client.bash("touch waiting; sleep 200"), *touches(1)]
-    played = play(*script, wrapper=["bash", "-c", stop, "ci", *RUN], plain=True)
-    assert played["code"] == 143
-    assert made(project) == 0
-    assert "overloop: guarded" in played["said"]
-
-
-@pytest.mark.system
-def test_config_shows_what_a_hook_really_sees(play, home, project, monkeypatch):
-    here = project / "part"
-    files = [
-        home / ".claude" / ".claude.json",
-        home / ".claude" / "settings.json",
-        project / ".claude" / "settings.json",
-        here / ".claude" / "settings.json",
-        here / ".claude" / "settings.local.json",
-        project / ".claude" / "settings.local.json",
-    ]
-    keys = ["loop_threshold", "loop_window", "similarity_steps", "budget_calls", "budget_tokens", "spill_max_mb"]
-    for index, file in enumerate(files):  # Each file sets its own key and those of the stronger files.
-        write_json(file, {"env": {f"OVERLOOP_{key.upper()}": str(index + 11) for key in keys[index:]}})
-    script = [client.bash("env > seen")]
-    client.play(script, home, here, allowed=["Bash"])
-    seen = dict(re.findall(r"^OVERLOOP_(\w+)=(.*)", (here / "seen").read_text(), re.MULTILINE))
-    monkeypatch.chdir(here)
-    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / ".claude"))
-    shown = report("config")["settings"]
-    assert [shown[key]["value"] for key in keys] == [int(seen[key.upper()]) for key in keys] == [11, 12, 12, 14, 15, 16]
-
-
 # ---- Windows Python, under Wine
 
 
@@ -622,49 +429,3 @@ def test_config_and_run_on_windows(claude, home, project, pyz, tmp_path, temp):
         done = wine.run(python, windows_path(pyz), "run", "--", *words, **here)
     assert (done.returncode, flowing(done.stdout)) == (3, f"Read(//z{project}/a)"), done.stderr
     assert list(temp.iterdir()) == []
-
-
-# ---- The manual's recipes
-
-
-def recipe(heading):
-    return re.search(r"```\w+\n(.*?)```", MANUAL.partition(f"\n## {heading}\n")[2], re.DOTALL)[1]
-
-
-@pytest.fixture
-def checkout(play, project, pyz):
-    """A project that holds overloop.pyz, and the PATH of a machine that has Claude Code."""
-    shutil.copy(pyz, project)
-    return {"PATH": f"{Path(client.binary() or '').parent}:{os.environ['PATH']}"}
-
-
-@pytest.mark.system
-@pytest.mark.parametrize(("attempts", "code"), [(1, 0), (12, 3)])
-def test_the_recipe_for_ci(play, project, checkout, attempts, code):
-    played = play(*[FAILS] * attempts, wrapper=["sh", "-e", "-c", recipe("In CI")], env=checkout, plain=True)
-    assert played["code"] == code
-    assert "a budget of 300 calls and 20,000,000 tokens" in played["said"]
-    if code:
-        assert len(json.loads((project / "incidents.json").read_text())["incidents"]) == 1
-    else:
-        assert played["events"] == ["done\n"]
-        assert not (project / "incidents.json").exists()
-
-
-@pytest.mark.system
-@pytest.mark.parametrize(
-    ("attempts", "code", "more"),
-    [(1, 0, ""), (12, 3, ""), (12, 3, "settingSources: [], settings: { env: { MINE: 'kept' } },")],
-)
-def test_the_recipe_for_the_agent_sdk(play, project, checkout, attempts, code, more):
-    modules = TOOLS / "agent-sdk" / "node_modules"
-    need(modules.is_dir() and shutil.which("node"), "the Agent SDK is not in .tools; use `python3 build.py test`")
-    (project / "node_modules").symlink_to(modules)
-    (project / "agent.mjs").write_text(recipe("With the Agent SDK").replace("options = {", "options = {" + more))
-    script = [client.bash("echo ${MINE:-none} > mine"), *[FAILS] * attempts]
-    played = play(*script, wrapper=["node", "agent.mjs"], plain=True)
-    assert played["code"] == code
-    assert "guarded with a budget of 300 calls" in played["said"]
-    assert (project / "attempts").read_text() == "ran\n" * min(attempts, 2)
-    assert (project / "mine").read_text() == ("kept\n" if more else "none\n")
-    assert ("done\n" in played["events"]) == (code == 0)

@@ -74,11 +74,15 @@ def flowing(text):
     return " ".join((text.decode() if isinstance(text, bytes) else text).split())
 
 
+def write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))
+    return path
+
+
 def add_settings(path, **settings):
     """Set some top-level keys of a JSON file, which need not exist."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({**(json.loads(path.read_bytes()) if path.exists() else {}), **settings}))
-    return path
+    return write_json(path, {**(json.loads(path.read_bytes()) if path.exists() else {}), **settings})
 
 
 def unguarded(*arguments):
