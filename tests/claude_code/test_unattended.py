@@ -132,6 +132,23 @@ def test_a_token_budget_halts_the_job(play, project):
     assert "a budget of 100,000 tokens" in played["said"]
 
 
+def test_a_budget_in_dollars_halts_the_job_and_the_summary_has_claude_codes_own_figure(play, project):
+    dear = [{**call, "usage": {"input_tokens": 100_000}} for call in touches(12)]  # 30 cents each.
+    played = play(*dear, args=["--model", "claude-sonnet-4-6"], env={"OVERLOOP_BUDGET_USD": "1"})
+    assert played["code"] == 3
+    assert 3 <= made(project) <= 5
+    assert "HALTED the job: The budget of $1.00 at list prices (budget_usd) is spent." in played["said"]
+    assert f"tokens and ${played['events'][-1]['total_cost_usd']:.2f} at list prices." in played["said"]
+
+
+def test_a_budget_holds_when_git_clean_takes_the_data_folder(play, project):
+    clean = client.bash("git init -q . && git clean -fdq")
+    env = {"OVERLOOP_HOME": str(project / "data"), "OVERLOOP_BUDGET_CALLS": "5"}
+    played = play(client.bash("ls"), client.bash("pwd"), clean, *touches(8), env=env)
+    assert played["code"] == 3
+    assert made(project) == 2
+
+
 def test_neither_the_project_nor_the_job_can_lift_the_budget(play, project, data):
     lifted = {"OVERLOOP_BUDGET_CALLS": "0", "OVERLOOP_HOME": str(data), "OVERLOOP_JOB": "nowhere"}
     write_json(project / ".claude" / "settings.json", {"env": lifted})

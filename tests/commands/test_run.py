@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -316,6 +317,26 @@ def test_a_token_budget_needs_a_transcript(refusal, job, monkeypatch):
     assert "leaves no transcript" in refusal()
     configure(budget_calls=5)
     assert job("", "--no-session-persistence").returncode == 0
+
+
+def test_a_budget_in_dollars_needs_a_price_for_each_model_that_is_named(refusal, job, monkeypatch):
+    configure(budget_usd=5)
+    assert "budget_usd cannot count my-model, which has no price" in refusal("--model", "my-model")
+    monkeypatch.setenv("ANTHROPIC_MODEL", "my-model")
+    name, value = shlex.split(refusal().partition("as in ")[2].partition(". overloop:")[0])[0].split("=")
+    assert "a budget of $5.00" in flowing(job("", "--model", "sonnet").stderr)
+    monkeypatch.setenv(name, value)
+    assert job().returncode == 0
+
+
+def test_the_summary_names_a_model_that_turned_out_to_have_no_price(job):
+    configure(budget_usd=5)
+    rows = transcript_rows([("Bash", {"command": "ls"}, "a")], start=2 * 10**9, usage={"input_tokens": 900})
+    rows[0]["message"]["model"] = "my-model"
+    write_rows(Path("job.jsonl"), rows)
+    said = flowing(job("hook('UserPromptSubmit', prompt='Go.', transcript_path='job.jsonl')").stderr)
+    assert "used 1 call, 900 tokens and $0.00" in said
+    assert "neither that figure nor budget_usd counts my-model" in said
 
 
 def test_disable_all_hooks_counts_only_where_it_is_in_force(refusal, job, project):

@@ -1,4 +1,4 @@
-"""Budgets of calls and tokens."""
+"""Budgets of calls, tokens and dollars."""
 
 import json
 import time
@@ -46,7 +46,7 @@ def transcript(agent, project):
     configure(budget_tokens=1000)
     agent.base["transcript_path"] = str(project / "session.jsonl")
 
-    def append(message, tokens, name="session.jsonl", end="\n", **more):
+    def append(message, tokens, name="session.jsonl", end="\n", model="mine", **more):
         usage = {
             "input_tokens": 1,
             "output_tokens": tokens - 6,
@@ -55,7 +55,8 @@ def transcript(agent, project):
         }
         (project / name).parent.mkdir(parents=True, exist_ok=True)
         with open(project / name, "a") as file:
-            file.write(json.dumps({"type": "assistant", "message": {"id": message, "usage": usage}, **more}) + end)
+            row = {"type": "assistant", "message": {"id": message, "model": model, "usage": usage}, **more}
+            file.write(json.dumps(row) + end)
 
     return append
 
@@ -79,6 +80,33 @@ def test_tokens(agent, transcript):
     configure()
     assert incident["rule"] == "tokens"
     assert cli("eval", incident["path"]).code == 0
+
+
+A_CENT_A_TOKEN = {"mine": dict.fromkeys(["input", "output", "cache_read", "cache_write"], 10_000)}
+
+
+def test_dollars(agent, transcript):
+    configure(budget_usd=10, prices=A_CENT_A_TOKEN)
+    agent.prompt()
+    transcript("first", 790)
+    assert work(agent, 1) == [""]
+    transcript("subagent", 60, "session/subagents/agent-a.jsonl")
+    assert "has used $8.50 of its $10.00 at list prices" in agent.bash("ls").context
+    transcript("second", 151)
+    assert "budget of $10.00 at list prices (budget_usd) is spent" in agent.bash("pwd").stop_reason
+    (incident,) = report("incidents")["incidents"]
+    configure()
+    assert cli("eval", incident["path"]).code == 0
+
+
+@pytest.mark.parametrize("budget", ["budget_usd", "budget_tokens"])
+def test_the_person_is_told_once_of_a_model_that_a_budget_in_dollars_cannot_count(agent, transcript, budget):
+    configure(**{budget: 10**6})
+    agent.prompt()
+    transcript("first", 5000)
+    first, second = (agent.bash(f"touch {name}").person for name in "ab")
+    assert ("budget_usd cannot count mine, which has no price" in first) == (budget == "budget_usd")
+    assert second == ""
 
 
 def test_the_history_that_a_fork_copies_is_not_spent_again(agent, transcript):
