@@ -5663,6 +5663,10 @@ def check_sessions(setup: Setup, folder: str) -> Iterator[Check]:
             return
 
 
+def numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(map(int, pattern(r"\d+").findall(version)))
+
+
 def check_releases(setups: Sequence[Setup], folder: str) -> Iterator[Check]:
     """Note the installs of another release than this one."""
     for setup in setups:
@@ -5671,7 +5675,7 @@ def check_releases(setups: Sequence[Setup], folder: str) -> Iterator[Check]:
             fix = f"run `install{setup.flags()}` from the newest overloop.pyz"
             if setup.route == "plugin":
                 fix = "run `claude plugin marketplace update overloop`, then `claude plugin update overloop`"
-            if release.split(".") > __version__.split("."):
+            if numbers_in(release) > numbers_in(__version__):
                 fix = f"upgrade this copy, in {source_folder()}"
             yield check("version", "note", f"{setup.path} runs overloop {release}, and this is {__version__}", fix)
 
@@ -5682,9 +5686,9 @@ def check_client(setup: ClaudeSetup) -> Check:
     needed = "overloop needs Claude Code {}.{}.{} or newer".format(*setup.oldest_client)
     if not (claude := shutil.which("claude")):
         return check("client", "note", f"there is no `claude` on PATH; {needed}")
-    if not (version := pattern(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})").search(run_program([claude, "--version"])[1])):
+    if not (version := pattern(r"\d{1,9}\.\d{1,9}\.\d{1,9}").search(run_program([claude, "--version"])[1])):
         return check("client", "note", f"{claude} did not tell its version; {needed}")
-    if tuple(map(int, version.groups())) >= setup.oldest_client:
+    if numbers_in(version[0]) >= setup.oldest_client:
         return check("client", "ok", f"Claude Code {version[0]}")
     detail = f"{claude} is {version[0]}, and {needed}: {setup.risk_of_older}"
     return check("client", "fault", detail, "run `claude update`")

@@ -8,6 +8,8 @@ import pytest
 from releases import COMMITS, install_release
 from support import Agent, configure, install, posix_only, report, run, transcript_rows, write_rows
 
+import overloop
+
 every_release = pytest.mark.parametrize("version", COMMITS)
 
 
@@ -70,6 +72,14 @@ def test_every_fix_that_doctor_names_upgrades(version, options, data, tmp_path, 
         assert run("sh", "-c", typed).returncode == 0
         assert run(data / "bin" / "overloop", "--version").stdout == run(sys.executable, pyz, "--version").stdout
         assert fixes() == set()
+
+
+def test_doctor_knows_a_newer_release_by_its_numbers(data):
+    install()
+    code = data / "lib" / "overloop.py"
+    code.write_bytes(code.read_bytes().replace(f'"{overloop.__version__}"'.encode(), b'"0.100.0"'))
+    (note,) = [check for check in report("doctor")["checks"] if check["name"] == "version"]
+    assert note["fix"].startswith("upgrade this copy")
 
 
 @posix_only
