@@ -344,9 +344,10 @@ def test_loop_incident_and_notification(play, project):
     configure(notify_command=["sh", "-c", 'cat >> "$0"', str(project / "notes")])
     play(*[FAILS] * 6)
     (incident,) = report("incidents")["incidents"]
-    notes = wait_for(lambda: (project / "notes").exists() and (project / "notes").read_text().splitlines())
+    wait_for(lambda: (project / "notes").exists() and (project / "notes").read_text().count("\n") == 2)
+    notes = map(json.loads, (project / "notes").read_text().splitlines())
     assert incident["action"] == "halt"
-    assert [json.loads(note)["id"] for note in notes] == [incident["id"]]
+    assert {note["action"]: note["id"] for note in notes} == {"deny": incident["id"], "halt": incident["id"]}
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FORMS, ROOT, cli, configure, install, posix_only, report, saved_as
+from support import FORMS, ROOT, cli, configure, flowing, install, posix_only, report, saved_as
 
 import overloop
 from overloop_extras.control import config, config_file
@@ -40,10 +40,6 @@ def env_block(path, **variables):
 def in_force(key):
     setting = report("config")["settings"][key]
     return setting["value"], setting["source"]
-
-
-def flowing(text):
-    return " ".join(text.split())
 
 
 # ---- Showing
@@ -192,6 +188,8 @@ def test_set_changes_what_the_hook_does_and_unset_undoes_it(agent):
         (["loop_exclude_commands", "npm test*"], {"loop_exclude_commands": ["npm test*"]}),
         (["loop_exclude_commands", "npm test*", "make é"], {"loop_exclude_commands": ["npm test*", "make é"]}),
         (["notify_command", '["say", "-v"]'], {"notify_command": ["say", "-v"]}),
+        (["notify_command", "curl", "-fsS", "URL"], {"notify_command": ["curl", "-fsS", "URL"]}),
+        (["budget_usd", "2.50"], {"budget_usd": 2.5}),
         (["prices", '{"m": {"input": 1, "output": 2}}'], {"prices": {"m": {"input": 1, "output": 2}}}),
     ],
 )

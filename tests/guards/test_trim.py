@@ -221,6 +221,14 @@ def test_a_spill_over_the_whole_allowance_is_kept_while_it_is_the_newest(agent):
     assert len(spills()) == 1
 
 
+def test_a_new_spill_is_kept_though_the_clock_was_set_back(agent):
+    configure(spill_max_mb=0.03)
+    agent.bash("make old", build_log(25000))
+    os.utime(spills()[0]["path"], (0, time.time() + overloop.DAY))
+    assert agent.bash("make new", build_log(25000)).action == "replace"
+    assert [spill["summary"] for spill in spills()] == ["make new"]
+
+
 def test_list_show_delete(agent):
     assert cli("spills").out == "No spills.\n"
     for name in "abc":

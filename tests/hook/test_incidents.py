@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+from guarding import REFUSED
 from support import FAILURE, LONG, ROOT, Agent, cli, configure, install, need, report, wait_for
 
 import overloop
@@ -51,6 +52,13 @@ def test_export(agent, project):
     assert "session" not in json.loads((project / "wrong.json").read_text())
     configure(loop_threshold=4)
     assert (cli("eval", "wrong.json").code, cli("eval", "case.json").code) == (0, 1)
+
+
+def test_an_export_leaves_out_the_projects_path(agent, project):
+    (project / "a.py").write_text("x")
+    agent.read(project / "a.py")
+    agent.fail(times=3)
+    assert json.dumps(str(project))[1:-1] not in cli("incidents", "export", incidents()[0]["id"]).out
 
 
 def thrash(agent, project):
@@ -132,6 +140,12 @@ KEY = "Zq8" + "xW3v" * 6
         "sshpass -p {} ssh host",
         "docker login \\\n  -p{}",
         "aws configure set aws_secret_access_key {}",
+        "Authorization: ApiKey {}",
+        "Cookie: theme=dark; sid={}",
+        "curl -ume:{} https://x",
+        "curl --user=me:{} https://x",
+        "Server=db;Uid=me;Pwd={};",
+        "npm config set //x/:_authToken {}",
     ],
 )
 def test_obvious_secrets_are_masked_everywhere(agent, text):
@@ -165,6 +179,16 @@ with open(sys.argv[1], "ab") as notes: notes.write(sys.stdin.buffer.read() + sys
     assert json.loads(document)["id"] == incidents()[0]["id"]
     assert argument == "$HOME; *"
     assert "notes" not in document
+
+
+@pytest.mark.parametrize(("text", "first"), [(FAILURE, "deny"), (REFUSED, "warn")])
+def test_a_loop_is_notified_when_it_is_found_and_when_it_is_halted(project, text, first):
+    script = "import sys; text = sys.stdin.read(); open(sys.argv[1], 'a').write(text)"
+    configure(notify_command=[sys.executable, "-c", script, str(notes := project / "notes")])
+    agent = Agent(command=install())
+    assert [agent.bash("make deploy", text).action for _ in range(10)][-2:] == ["halt", "halt"]
+    wait_for(lambda: notes.exists() and notes.read_text().count("\n") >= 2)
+    assert sorted(json.loads(line)["action"] for line in notes.read_text().splitlines()) == sorted([first, "halt"])
 
 
 @pytest.mark.logs_errors

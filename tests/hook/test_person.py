@@ -4,7 +4,9 @@ import json
 import sys
 
 import pytest
-from support import FAILURE, LONG, ROOT, Agent, cli, configure, install, report, run, totals
+from support import FAILURE, LONG, ROOT, Agent, cli, configure, flowing, install, report, run, totals
+
+import overloop
 
 BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
 
@@ -49,6 +51,14 @@ def test_a_halt_is_repeated_for_a_version_that_drops_it_but_only_for_its_own_mes
 def test_unattended_a_halt_is_a_system_message_too(agent, monkeypatch):
     monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "sdk-cli")
     assert [agent.bash("make", FAILURE) for _ in range(6)][5].person.count("the turn was ended") == 1
+
+
+def test_a_subagents_halt_is_not_said_to_end_the_turn():
+    halted = [Agent(agent="helper").bash("make", FAILURE) for _ in range(6)][5]
+    assert halted.stop_reason.startswith("overloop: a subagent was stopped. `make` has failed")
+    shown = flowing(cli("incidents", "show", report("incidents")["incidents"][0]["id"]).out + cli("why").out)
+    assert "stopped a subagent" in shown
+    assert "the turn" not in shown
 
 
 def test_ask_addresses_the_person(agent):
@@ -96,8 +106,8 @@ def test_a_subagents_line_waits_for_the_main_agent_where_the_screen_would_hide_i
 def end_turn_at(agent, project):
     agent.base["transcript_path"] = str(path := project / "session.jsonl")
 
-    def end(tokens, model="claude-opus-5-6"):
-        usage = {"input_tokens": 10, "cache_read_input_tokens": tokens - 10, "output_tokens": 500}
+    def end(tokens, model="claude-opus-5-6", **more):
+        usage = {"input_tokens": 10, "cache_read_input_tokens": tokens - 10, "output_tokens": 500, **more}
         rows = [{"type": "assistant", "message": {"model": model, "usage": usage}}, {"type": "user", "x": "y" * 200000}]
         with open(path, "a") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
@@ -124,6 +134,13 @@ def test_the_context_line_prices_no_unknown_model_and_can_be_turned_off(end_turn
     assert "$0.40" in end_turn_at(400000, "other")
     configure(context_notice_tokens=0)
     assert end_turn_at(900000) == ""
+
+
+def test_a_request_that_consults_an_advisor_has_the_context_of_its_last_part(end_turn_at):
+    configure(context_notice_tokens=100000)
+    part = {"type": "message", "input_tokens": 5, "cache_read_input_tokens": 109995}
+    advisor = {"type": "advisor_message", "model": "claude-opus-4-6", "input_tokens": 80000}
+    assert "the context is 110,000 tokens" in end_turn_at(220000, iterations=[part, advisor, part])
 
 
 def test_slash_overloop_shows_this_session_and_starts_no_run(agent):
@@ -203,6 +220,25 @@ def test_a_pause_in_the_shell_covers_all_and_the_history_goes_on(agent, resume):
     assert agent.fail() == ["deny"]
     assert report("stats")["health"]["ok"]
     assert "was not paused" in cli("resume").out
+
+
+def test_resuming_one_session_leaves_a_wider_pause_and_says_so(agent):
+    cli("pause")
+    cli("pause", "--session", "session")
+    assert "A wider pause holds" in flowing(cli("resume", "--session", "session").out)
+    assert Agent("other").fail(times=3) == agent.fail(times=3) == [""] * 3
+
+
+def test_a_bare_number_is_a_pause_in_minutes(agent, clock):
+    assert "paused in this session" in agent.slash("pause 10")
+    assert overloop.paused_until("session") == pytest.approx(clock[0] + 600, abs=1)
+
+
+@pytest.mark.parametrize(("words", "shown"), [(["help"], "incidents"), (["help", "pause"], "--session")])
+def test_help_is_a_command(words, shown):
+    done = run(sys.executable, ROOT / "overloop.py", *words)
+    assert done.returncode == 0
+    assert shown.encode() in done.stdout
 
 
 @pytest.mark.parametrize("span", ["soon", "0m", "31d", "-", ""])
