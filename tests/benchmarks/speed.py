@@ -22,6 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests" / "helpers")]
 
 import client  # noqa: E402
+from past_sessions import past_session  # noqa: E402
 
 import build  # noqa: E402
 import overloop  # noqa: E402
@@ -209,6 +210,24 @@ def projects(*_):
     print(f"stats --line: {unfolded:.0f} ms before that, {after:.0f} ms after")
 
 
+def sessions(*_):
+    """Time the status line beside 5,000 transcripts of the last five days, in 50 projects."""
+    now, installed = time.time(), time.time() - 6 * overloop.DAY
+    for path in Path(overloop.home("lib")).rglob("*"):
+        os.utime(path, (installed, installed))
+    os.utime(overloop.home("lib"), (installed, installed))
+    projects = [Path.home() / f"project{number}" for number in range(50)]
+    for number in range(5000):
+        past_session("claude", projects[number % 50], now - 3600 - number * 80, padding=100_000)
+    for name, folder in (("a project", projects[0]), ("the home folder", Path.home())):
+        folder.mkdir(exist_ok=True)
+        line = [overloop.launcher_path(), "stats", "--line"]
+        given = json.dumps({"session_id": "new", "cwd": str(folder)}).encode()
+        assert b"NOT RUNNING" in subprocess.check_output(line, input=given)
+        took = statistics.median(timed(line, given) for _ in range(7))
+        print(f"stats --line with 5,000 sessions, in {name}: {took:.0f} ms")
+
+
 def in_client(*_):
     """The time between two model requests in the real client, with and without the hook."""
     home, gaps = Path.home(), defaultdict(list)
@@ -237,6 +256,7 @@ def main(names):
         "patterns": patterns,
         "stats": stats,
         "projects": projects,
+        "sessions": sessions,
         "client": in_client,
     }
     build.pyz()
