@@ -476,11 +476,12 @@ def is_in_doubt(scene: Scene, streak: Streak, steps: list[Step], step: Step) -> 
     lap = lap_before(steps, step)
     if streak.tier != SURE or not lap or step.effect == "noop" or not is_due(scene.config, streak, step):
         return False
-    # A sure block is rare, so it can afford a look at the disk. A command may write the files that its error names, so
-    # those count only from its end.
+    # A sure block is rare, so it can afford a look at the disk, for a change after the lap's own edits. A command may
+    # write the files that its error names, so those count only from its end.
+    since = max([lap[0].time, *(other.end_time for other in lap if other.effect == "edit")])
     named = [name for other in lap for name in other.named_files]
-    changed = scene.world.has_changed
-    return changed(scene.history.timeline.files, step.cwd, lap[0].time) or changed(named, step.cwd, lap[0].end_time)
+    changed, known = scene.world.has_changed, scene.history.timeline.files
+    return changed(known, step.cwd, since) or changed(named, step.cwd, max(since, lap[0].end_time))
 
 
 def loop_finding(rule: str, step: Step, first_call: int, summary: str, brief: str, advice: str) -> Finding:

@@ -151,6 +151,20 @@ def test_a_file_that_is_saved_while_the_test_runs(agent, project, saved, runs):
     assert agent.bash("gradle test", failure).ran is runs
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_cycles_own_edits_are_no_change_from_outside(agent, project, is_saved):
+    for old, new in ("xy", "yx", "xy", "yx"):
+        call = {"tool_name": "Edit", "tool_input": {"file_path": "a.py", "old_string": old}, "tool_use_id": old}
+        agent.send("PreToolUse", **call)
+        save_in_editor(project / "a.py")
+        agent.send("PostToolUse", tool_response={}, **call)
+        agent.send("PostToolBatch", tool_calls=[{**call, "tool_response": "Updated."}])
+        agent.bash("pytest", f"Exit code 1\na.py:3: error: {new} is not 2")
+    if is_saved:
+        save_in_editor(project / "a.py")
+    assert agent.call("Edit", {"file_path": "a.py", "old_string": "x"}, "Updated.").ran is is_saved
+
+
 def test_a_failure_names_a_file_by_its_real_path_though_that_is_temporary(agent, project):
     (project / "lib.py").write_text("x = 1\n")
     failure = f'Exit code 1\nTraceback (most recent call last):\n  File "{project / "lib.py"}", line 1\nKeyError: 1'
