@@ -4301,6 +4301,12 @@ def sweep(config: Config) -> None:
 # ---- Notification
 
 NOTIFY_SECONDS = 30
+# It leaves its parent at once, since Claude Code ends all that descends from a plugin's process.
+NOTIFIER = """import os, sys
+if os.name == "posix" and os.fork(): sys.exit()
+sys.path.insert(0, sys.argv[1])
+from overloop import load_config, notify
+notify(load_config()[0].notify_command, sys.stdin.buffer.read())"""
 
 
 def notify(command: list[str], document: bytes) -> str:
@@ -4328,12 +4334,10 @@ def notify_detached(path: str) -> None:
     """Hand an incident to a process of its own, which outlives the hook and its host."""
     import subprocess
 
-    code = "import sys; sys.path.insert(0, sys.argv[1]); from overloop import load_config, notify\n"
-    code += "notify(load_config()[0].notify_command, sys.stdin.buffer.read())"
     try:
         with open(path, "rb") as incident:
-            subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", code, source_folder()],
+            child = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", NOTIFIER, source_folder()],
                 stdin=incident,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -4342,6 +4346,8 @@ def notify_detached(path: str) -> None:
                 start_new_session=True,
                 creationflags=0x08000200 if os.name == "nt" else 0,  # CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP
             )
+        if os.name == "posix":
+            child.wait()
     except OSError as error:
         log_error(f"notify_command could not start: {error}")
 

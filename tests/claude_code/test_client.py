@@ -341,7 +341,7 @@ def test_token_budget(play):
 
 
 def test_loop_incident_and_notification(play, project):
-    configure(notify_command=["sh", "-c", 'cat >> "$0"', str(project / "notes")])
+    configure(notify_command=["sh", "-c", 'sleep 2; cat >> "$0"', str(project / "notes")])  # It outlasts the client.
     play(*[FAILS] * 6)
     (incident,) = report("incidents")["incidents"]
     wait_for(lambda: (project / "notes").exists() and (project / "notes").read_text().count("\n") == 2)
