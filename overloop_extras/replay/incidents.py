@@ -89,6 +89,7 @@ def show_incident(args: Namespace, config: Config) -> int:
     say(
         "",
         f"Incident {row['id']}: {row['rule']}, {overloop.outcome_of(row)}",
+        *([f"Call     {row['target']}"] if row["target"] else []),
         f"When     {overloop.clock(row['time'])}, in {overloop.AGENTS.get(row['host'], row['host'])}",
         f"Project  {row['project']}",
         f"Session  {row['session']} {field(case, 'agent')}".rstrip(),

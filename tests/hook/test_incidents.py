@@ -39,6 +39,7 @@ def test_show_gives_the_reason_and_the_looping_calls(agent):
     assert "overloop blocked a call." in lines[1]
     assert [line.split()[1] for line in lines[4:8]] == ["failed", "make:", "failed", "BLOCKED"]
     assert "2 earlier steps" in lines[8]
+    assert "Call     cd /a && make deploy" in lines
     assert "--expect none" in lines[-1]
 
 
@@ -275,12 +276,10 @@ def test_a_clock_that_jumps_back_and_a_file_that_is_touched(agent, clock):
 
 
 def test_an_incident_counts_every_block(agent):
-    assert [(agent.fail(), [incident["blocks"] for incident in incidents()])[1] for _ in range(6)][2:] == [
-        [1],
-        [2],
-        [3],
-        [4],
-    ]
+    agent.fail(times=2)
+    for blocks in range(1, 5):
+        agent.fail()
+        assert [incident["blocks"] for incident in incidents()] == [blocks]
 
 
 @pytest.mark.parametrize(("mode", "missing"), [("warn", "no block"), ("deny", "")])
