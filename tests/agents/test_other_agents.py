@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -117,9 +118,9 @@ def test_the_model_can_overrule_a_block(agent, play):
 @both
 def test_polling_and_parallel_calls_pass(agent, play):
     poll, check = agent.shell("sleep 0.1; cat value.txt"), agent.shell("sh check.sh")
-    played = play(*[poll] * 6, [check] * 3, check)
-    # Codex runs the scripts of one message in turn, so it has seen two failures by the third.
-    assert verdicts(played).replace("w", ".") == "......" + ("..BB" if agent is CODEX else "...B")
+    played = play(*[poll] * 6, [check] * 3, check, check)
+    # Codex runs the scripts of one message in turn. Copilot CLI overlaps them, and then they count as one attempt.
+    assert re.fullmatch(r"\.{8}BBB" if agent is CODEX else r"\.{9}[.B]B", verdicts(played).replace("w", "."))
 
 
 @both

@@ -138,7 +138,8 @@ def test_a_budget_in_dollars_halts_the_job_and_the_summary_has_claude_codes_own_
     assert played["code"] == 3
     assert 3 <= made(project) <= 5
     assert "HALTED the job: The budget of $1.00 at list prices (budget_usd) is spent." in played["said"]
-    assert f"tokens and ${played['events'][-1]['total_cost_usd']:.2f} at list prices." in played["said"]
+    [dollars] = [event["total_cost_usd"] for event in played["events"] if event["type"] == "result"]
+    assert f"tokens and ${dollars:.2f} at list prices." in played["said"]
 
 
 def test_a_budget_holds_when_git_clean_takes_the_data_folder(play, project):

@@ -98,9 +98,8 @@ def install():
     """Install, and return the registered command."""
     result = cli("install")
     assert result.code == 0, result.err
-    entry = json.loads(Path(overloop.claude_folder("settings.json")).read_bytes())["hooks"]["PreToolUse"][-1]["hooks"][
-        0
-    ]
+    settings = json.loads(Path(overloop.claude_folder("settings.json")).read_bytes())
+    entry = settings["hooks"]["PreToolUse"][-1]["hooks"][0]
     return [entry["command"], *entry["args"]]
 
 

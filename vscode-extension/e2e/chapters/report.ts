@@ -64,7 +64,7 @@ step("a slow report can be cancelled, which ends its process and leaves no file"
   await ui.pick("All projects");
   await eventually(() => assert.match(readIfAny(note), /\n$/));
   const [pid = "", file = ""] = readIfAny(note).trim().split(" ");
-  await ui.press("Cancel");
+  await eventually(() => ui.press("Cancel")); // The last report's notification may linger, with its own button.
   await eventually(() => assert.ok(!fs.existsSync(`/proc/${pid}`) && !fs.existsSync(path.dirname(file))));
   assert.doesNotMatch(log(), /abort/i);
 });
