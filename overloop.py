@@ -1542,13 +1542,10 @@ class Engine(Scene):
         self.history.policy.halt = None
         if self.origin.agent:
             return
-        done = [
-            (verb, counted(session.deeds[key], noun))
-            for key, (verb, noun) in TURN_PHRASES.items()
-            if key in session.deeds
-        ]
+        deeds = session.deeds
+        done = [f"{verb} {counted(deeds[key], noun)}" for key, (verb, noun) in TURN_PHRASES.items() if key in deeds]
         if done and self.config.summary:
-            self.tell_person(f"overloop: {', '.join(map(' '.join, done))}. {self.host.why_hint}")
+            self.tell_person(f"overloop: {', '.join(done)}. {self.host.why_hint}")
         session.deeds = {}
         if self.config.context_notice_tokens and (context := self.world.context()).tokens:
             doublings = (context.tokens // self.config.context_notice_tokens).bit_length()
@@ -5986,11 +5983,10 @@ def print_status_line(args: Namespace, config: Config) -> None:
         args.session = field(given, "session_id") or os.environ.get("CLAUDE_CODE_SESSION_ID", "")
     args.since = args.since or ("" if args.session else "today")
     earliest = b'{"time":%010d' % (parse_since(args.since) if args.since else 0)  # So that no older row is parsed.
-    rows = (
-        rows_of_session(args.session)
-        if args.session
-        else read_ledger(lambda line: line[18:19] != b"," or line >= earliest)[0]
-    )
+    if args.session:
+        rows = rows_of_session(args.session)
+    else:
+        rows = read_ledger(lambda line: line[18:19] != b"," or line >= earliest)[0]
     sums = total(selected(rows, args))
     parts = [counted(sums["loops"], "loop"), counted(sums["reads_blocked"], "read")]
     parts += [counted(sums["outputs_trimmed"], "trim"), f"~{max(sums['tokens_saved_estimate'], 0):,} tokens saved"]
@@ -6111,12 +6107,8 @@ def list_cases(folder: str) -> list[Json]:
     for changed, _, name in stored(folder):
         if name[16:] == ".json":
             case = parse_row(read_file(home(folder, name)))
-            when = field(case, "time", int)
-            row: Json = {
-                "id": name[:16],
-                "path": home(folder, name),
-                "time": when if 0 < when < 2**34 else int(changed),
-            }
+            when = case["time"] if 0 < field(case, "time", int) < 2**34 else int(changed)
+            row: Json = {"id": name[:16], "path": home(folder, name), "time": when}
             row |= {key: field(case, key) for key in ("rule", "action", "target", "agent")} | filterable(case)
             blocked = [step for step in field(case, "steps", list) if field(step, "blocked") == "loop"]
             blocks = field(case, "blocks", int) if "blocks" in case else len(blocked)
@@ -6267,6 +6259,7 @@ COMMANDS: dict[str, tuple[Callable[[Namespace, Config], int] | None, str]] = {
     "hook": (lambda args, config: 0, "answer one hook event on stdin"),  # `main` has run it by now.
 }
 FLAG: Json = {"action": "store_true"}
+FOLDER: Json = {"nargs": "?", "const": ".", "metavar": "DIR"}
 
 
 def percentage(text: str) -> float:
@@ -6276,26 +6269,15 @@ def percentage(text: str) -> float:
 def add_arguments(name: str, parser: ArgumentParser) -> None:
     add = parser.add_argument
     if name in ("install", "uninstall", "doctor"):
-        add("--project", nargs="?", const=".", metavar="DIR", help="for this project only (default: here)")
-        add(
-            "--agent",
-            choices=AGENTS,
-            default=None if name == "doctor" else DEFAULT_AGENT,
-            help="the agent to guard",
-        )
+        add("--project", **FOLDER, help="for this project only (default: here)")
+        agent = None if name == "doctor" else DEFAULT_AGENT
+        add("--agent", choices=AGENTS, default=agent, help="the agent to guard")
     if name not in ("install", "uninstall", "hook"):
         add("--json", **FLAG, help="print JSON")
     if name in ("stats", "spills", "incidents", "alert"):
         since, default = ("--window", "30m") if name == "alert" else ("--since", None)
         add(since, dest="since", metavar="WHEN", default=default, help="30m, 12h, 7d, today or a date")
-        add(
-            "--project",
-            action="append",
-            nargs="?",
-            const=".",
-            metavar="DIR",
-            help="only at or below DIR (default: here)",
-        )
+        add("--project", **FOLDER, action="append", help="only at or below DIR (default: here)")
     if name in ("stats", "spills", "incidents", "alert", "why", "pause", "resume"):
         add("--session", default="", metavar="ID", help="only this session")
     if name == "install":

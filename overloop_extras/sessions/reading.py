@@ -28,9 +28,8 @@ class Assignment:
 
     def run(self) -> PricedSession:
         """Read, replay and price the session."""
-        from overloop_extras.sessions.priced import (
-            PricedSession,  # A scan that the cache answers never needs the replay.
-        )
+        # A scan that the cache answers never needs the replay.
+        from overloop_extras.sessions.priced import PricedSession
 
         return PricedSession(self.session, self.config, self.since, frozenset(self.elsewhere))
 
