@@ -8,6 +8,7 @@ import shutil
 import sys
 
 import pytest
+from releases import released_tree
 from support import ROOT, cli, need, run, totals
 
 import overloop
@@ -19,7 +20,7 @@ prompt, say = client.prompt, client.say
 FAILS, attempts, answer_to_command = plugin_route.FAILS, plugin_route.attempts, plugin_route.answer_to_command
 
 system = pytest.mark.system
-RELEASED_VERSION, RELEASED_COMMIT = "0.2.0", "20e9633"
+RELEASED_VERSION = "0.2.0"  # The first with the plugin.
 
 
 def manifest(name):
@@ -136,24 +137,6 @@ def test_the_shell_commands_run_as_the_plugin_and_its_page_say(repository, home,
         assert "1 session" in printed(program, "scan")
 
 
-def released_tree(folder):
-    """Unpack the first release that had the plugin. A shallow clone lacks it: use `git fetch --unshallow`."""
-    archive = folder.with_suffix(".zip")
-    git("-c", f"safe.directory={ROOT}", "-C", ROOT, "archive", "-o", archive, RELEASED_COMMIT)
-    shutil.unpack_archive(archive, folder)
-    return folder
-
-
-def next_tree(folder):
-    """Copy this tree, and return its version. Until a release is made it has the last one's, so that is raised."""
-    plugin_route.marketplace(folder)
-    if overloop.__version__ != RELEASED_VERSION:
-        return overloop.__version__
-    for path in (folder / "overloop.py", folder / ".claude-plugin" / "plugin.json"):
-        path.write_text(path.read_text("utf-8").replace(f'"{RELEASED_VERSION}"', '"0.2.1"'), "utf-8")
-    return "0.2.1"
-
-
 def status_after_a_loop(home, project):
     return answer_to_command(client.play([*[FAILS] * 3, prompt("/overloop")], home, project))
 
@@ -161,27 +144,27 @@ def status_after_a_loop(home, project):
 @system
 @pytest.mark.parametrize("scope", [[], ["--scope", "project"]], ids=["person", "team"])
 def test_an_upgrade_from_git(repository, home, project, tmp_path, scope):
-    repository.publish(released_tree(tmp_path / "released"))
+    repository.publish(released_tree(RELEASED_VERSION, tmp_path / "released"))
     if scope:
         commit_team_settings(home, project, {"source": "git", "url": repository.url})
     repository.claude("plugin", "install", "overloop", "--marketplace", repository.url, *scope)
-    version = next_tree(tmp_path / "next")
+    plugin_route.marketplace(tmp_path / "next")
     repository.publish(tmp_path / "next")
     assert f"{RELEASED_VERSION} is guarding" in status_after_a_loop(home, project)
     repository.claude("plugin", "marketplace", "update", "overloop")
     repository.claude("plugin", "update", "overloop", *scope)
-    assert f"{version} is guarding" in status_after_a_loop(home, project)
+    assert f"{overloop.__version__} is guarding" in status_after_a_loop(home, project)
     assert attempts(project) == 4
     assert totals()["loops_blocked"] == 2
 
 
 @system
 def test_an_upgrade_of_a_clone(bare_home, home, project, tmp_path):
-    clone = released_tree(tmp_path / "clone")
+    clone = released_tree(RELEASED_VERSION, tmp_path / "clone")
     plugin_route.claude(home, project, "plugin", "install", "overloop", "--marketplace", clone)
     assert f"{RELEASED_VERSION} is guarding" in status_after_a_loop(home, project)
     shutil.rmtree(clone)
-    version = next_tree(clone)
-    assert f"{version} is guarding" in status_after_a_loop(home, project)
+    plugin_route.marketplace(clone)
+    assert f"{overloop.__version__} is guarding" in status_after_a_loop(home, project)
     assert attempts(project) == 4
     assert totals()["loops_blocked"] == 2
