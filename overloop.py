@@ -2199,7 +2199,7 @@ class Command:
         if name.startswith("git "):  # Its other words may be a message.
             return name in LOG_PROGRAMS and "--dry-run" not in self.arguments
         is_dry_run = name == "make" and "-n" in self.arguments
-        if is_dry_run or not QUESTIONS.isdisjoint(self.arguments) or self.program in READERS:
+        if is_dry_run or not QUESTIONS.isdisjoint(self.arguments):
             return False
         if name in LOG_PROGRAMS:
             return True
@@ -2267,9 +2267,8 @@ def shows_content(commands: list[Command]) -> bool:
     """Tell whether a pipeline ends in content that a viewer was told to show."""
     is_viewing = False
     for command, following in zip(commands, [*commands[1:], Command(";", [])]):
-        is_fed = is_viewing and command.separator == "|"
-        has_subject = bool(command.arguments) or command.program.startswith("git ")
-        is_viewing = command.program in VIEWERS and (has_subject or is_fed)
+        has_subject = is_viewing or bool(command.arguments) or command.program.startswith("git ")
+        is_viewing = command.program in VIEWERS and has_subject
         if is_viewing and following.separator not in "|>":
             return True
     return False
