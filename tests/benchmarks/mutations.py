@@ -26,20 +26,22 @@ HUNG_SECONDS = 120
 
 
 class Conditions(ast.NodeTransformer):
-    """Wraps each condition between two lines in a call, which is given the value that stands for its absence."""
+    """Wraps each condition of the deciding part in a call, which is given the value that stands for its absence."""
 
-    def __init__(self, first, last):
-        self.lines = range(first, last)
+    def __init__(self, source):
+        self.source = source
+        self.lines = range(*(source.partition(f"# ==== Part {part}")[0].count("\n") for part in (1, 2)))
         self.found = []
 
     def wrap(self, node, absent):
         if node.lineno not in self.lines or ast.unparse(node) == "TYPE_CHECKING":
-            return self.visit(node)
-        self.found.append(f"line {node.lineno}: {absent} for `{ast.unparse(node)}`")
-        arguments = [ast.Constant(len(self.found) - 1), ast.Constant(absent), self.visit(node)]
+            return node
+        self.found.append(f"line {node.lineno}: {absent} for `{ast.get_source_segment(self.source, node)}`")
+        arguments = [ast.Constant(len(self.found) - 1), ast.Constant(absent), node]
         return ast.copy_location(ast.Call(ast.Name("condition", ast.Load()), arguments, []), node)
 
     def visit_BoolOp(self, node):
+        self.generic_visit(node)
         node.values = [self.wrap(value, isinstance(node.op, ast.And)) for value in node.values]
         return node
 
@@ -67,7 +69,7 @@ class Mutations:
         self.mutated = None
         self.mattered = set()
         source = (ROOT / "overloop.py").read_text("utf-8")
-        conditions = Conditions(*(source.partition(f"# ==== Part {part}")[0].count("\n") for part in (1, 2)))
+        conditions = Conditions(source)
         tree = ast.fix_missing_locations(conditions.visit(ast.parse(source)))
         self.names = conditions.found
         module = sys.modules["overloop"] = types.ModuleType("overloop")
