@@ -207,3 +207,25 @@ def test_where_no_hook_can_halt_the_person_is_told_once_that_a_budget_is_spent(p
     assert "is spent. Codex cannot be stopped by a hook, so interrupt it." in second["systemMessage"]
     assert third["hookSpecificOutput"]["permissionDecision"] == "deny"
     assert "systemMessage" not in third
+
+
+def test_the_warning_tells_the_model_what_to_do_and_why_has_its_words(agent):
+    configure(budget_calls=5)
+    work(agent, 3)
+    assert "Finish what matters most" in agent.bash("ls", "a").context
+    assert report("why")["finding"]["title"] == "This run has used 4 of its 5 calls."
+
+
+def test_a_pause_does_not_use_up_the_warning(agent):
+    configure(budget_calls=10)
+    cli("pause")
+    work(agent, 8)
+    cli("resume")
+    assert work(agent, 1) == ["warn"]
+
+
+def test_a_call_that_is_rejected_after_its_start_counts_once(agent):
+    configure(budget_calls=10)
+    call, result = agent.start("Skill", {}, "", refused=True)
+    agent.finish(({**call, "tool_response": "<tool_use_error>No</tool_use_error>"}, result))
+    assert "Calls in this run: 1 of 10" in agent.slash()

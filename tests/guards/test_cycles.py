@@ -2,6 +2,7 @@
 
 import pytest
 from guarding import TEST_FAILS, actions
+from support import LONG, configure
 
 
 def test_edit_test_undo_test_with_blocks_ignored(agent):
@@ -34,3 +35,32 @@ def test_a_cycles_message_quotes_its_last_failure_with_the_call_that_met_it(agen
     result = agent.edit(old="x", new="y")
     assert result.action == "deny"
     assert 'In each, Bash `mypy` fails: "error: x is not defined"' in result.context
+
+
+def laps_until_blocked(lap):
+    return next(number for number in range(1, 30) if "deny" in actions(lap()))
+
+
+def test_edits_that_undo_each_other_with_no_test_between_are_doubtful(agent):
+    assert laps_until_blocked(lambda: [agent.edit(old=old, new=new) for old, new in ("xy", "yx")]) == 6
+
+
+def test_reads_within_a_lap_do_not_make_a_cycle_patient(agent):
+    def lap():
+        return [agent.edit(), *(agent.bash(f"ls {name}", name) for name in "abcd"), agent.bash("pytest", TEST_FAILS)]
+
+    assert laps_until_blocked(lap) == 3
+
+
+def test_a_cycles_message_counts_the_laps_and_quotes_no_failed_look(agent):
+    for _ in range(3):
+        results = [agent.edit(old="x", new="y"), agent.bash("ls gone", "Exit code 2\nno gone"), agent.edit(old="y")]
+    assert "the same 2 calls have gone round 3 times" in results[0].context
+    assert "Try a change that you have not tried yet" in results[0].context
+    assert "fails" not in results[0].context
+
+
+def test_at_the_lowest_threshold_one_lap_is_still_no_cycle(agent):
+    configure(loop_threshold=2, dedup_enabled=False)
+    results = [result for _ in range(3) for result in (agent.bash("curl localhost", LONG[:300]), agent.edit())]
+    assert actions(results)[:5] == ["", "", "", "", "warn"]

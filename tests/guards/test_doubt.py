@@ -2,7 +2,7 @@
 
 import pytest
 from guarding import REFUSED, TEST_FAILS, actions, all_ran, start_task
-from support import FAILURE, configure, totals
+from support import FAILURE, Agent, configure, totals
 
 AGAIN = "again: the state has moved on"
 
@@ -134,3 +134,54 @@ def test_a_block_after_one_attempt_can_be_overruled(agent):
     assert agent.fail(times=2) == ["", "deny"]
     assert agent.bash("make deploy", "Deployed.", description="again: the target exists now").ran
     assert totals()["overruled"] == 1
+
+
+def test_an_attempt_that_said_again_casts_doubt_on_the_next(agent):
+    assert all_ran([agent.bash("make", FAILURE, description=words) for words in ("", AGAIN, "")])
+
+
+def test_again_counts_only_after_a_block(agent):
+    agent.fail(times=2)
+    agent.bash("make deploy", "Deployed.", description=AGAIN)
+    assert totals()["overruled"] == 0
+
+
+def test_a_block_that_another_agent_lifts_was_not_overruled(agent):
+    agent.fail(times=3)
+    Agent(agent="helper").bash("pip install a", "done")
+    assert agent.bash("make deploy", "Deployed.").ran
+    assert totals()["overruled"] == 0
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda agent: agent.bash("git push", REFUSED),
+        lambda agent: agent.call("Grep", {"pattern": "a"}, "a.py"),
+        lambda agent: agent.bash("true"),
+    ],
+    ids=["doubtful", "no description", "no-op"],
+)
+def test_again_is_offered_only_where_it_would_help(agent, attempt):
+    blocks = [result for result in (attempt(agent) for _ in range(6)) if result.action == "deny"]
+    assert "again:" not in blocks[0].context
+    assert "If that is expected" not in blocks[0].context
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda agent: Agent(agent="helper").bash("ls", "a"),
+        lambda agent: Agent(agent="helper").edit(rejected="No"),
+    ],
+    ids=["a look", "a rejected edit"],
+)
+def test_what_changed_nothing_casts_no_doubt(agent, meanwhile):
+    agent.fail(times=2)
+    meanwhile(agent)
+    assert agent.fail() == ["deny"]
+
+
+def test_a_process_that_failed_to_start_casts_no_doubt(agent):
+    agent.bash("docker compose up -d", "Exit code 1\nno configuration file")
+    assert agent.fail(times=3)[2] == "deny"

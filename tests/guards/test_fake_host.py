@@ -75,3 +75,17 @@ def test_reads_and_outputs(project):
     (project / "a").write_text(LONG)
     assert [use("show", os.path.abspath("a"), LONG) for _ in range(3)] == ["", "deny", ""]
     assert use("run", "make", build_log(25000)) == "replace"
+
+
+def test_a_look_that_is_still_running_casts_no_doubt():
+    send("run", "ls")
+    assert [use("run", "make", "no rule", True) for _ in range(3)] == ["", "", "deny"]
+
+
+def test_a_host_may_forbid_both_notes_and_previews(monkeypatch, project):
+    configure(dedup_tools=["show"], truncate_tools=["run"])
+    monkeypatch.setattr(Plain, "can_dedupe", False)
+    monkeypatch.setattr(Plain, "can_replace", False)
+    (project / "a").write_text(LONG)
+    assert [use("show", os.path.abspath("a"), LONG) for _ in range(2)] == ["", ""]
+    assert use("run", "make", build_log(25000)) == ""

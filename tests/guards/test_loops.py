@@ -2,7 +2,9 @@
 
 import pytest
 from guarding import REFUSED, actions
-from support import FAILURE, LONG, Agent, configure, report, totals
+from support import FAILURE, LONG, Agent, cli, configure, report, totals
+
+import overloop
 
 
 def test_the_ladder(agent):
@@ -138,3 +140,90 @@ def test_heeded_blocks_never_add_up_to_a_halt(agent):
         assert agent.fail(f"make {n}", times=3)[2] == "deny"
     assert totals()["halts"] == 0
     assert len(report("incidents")["incidents"]) >= 1
+
+
+def thrashes(agent, project, between=lambda: None, folder=""):
+    """Read five files in one message after each of three compactions, and tell whether the person hears of it."""
+    paths = [project / folder / f"{name}.output" for name in "abcde"]
+    paths[0].parent.mkdir(exist_ok=True)
+    for path in paths:
+        path.write_text(LONG)
+    for _ in range(4):
+        said = agent.finish(*map(agent.start_read, paths))[0].person
+        between()
+        agent.compact()
+    return "after each of 3 compactions" in said
+
+
+def test_thrash_outlasts_a_rejected_edit_a_prompt_and_an_empty_context(agent, project):
+    assert thrashes(agent, project, lambda: [agent.edit(rejected="No"), agent.prompt(), agent.compact()])
+
+
+def test_an_edit_ends_thrash(agent, project):
+    assert not thrashes(agent, project, agent.edit)
+
+
+def test_the_output_of_tasks_is_no_thrash(agent, project):
+    assert not thrashes(agent, project, folder="tasks")
+
+
+def test_excluded_reads_are_no_thrash(agent, project):
+    configure(loop_exclude_tools=["Read"])
+    assert not thrashes(agent, project)
+
+
+def test_warnings_about_one_loop_come_ever_more_rarely(agent):
+    configure(mode="warn")
+    results = [agent.bash("make deploy", FAILURE) for _ in range(40)]
+    assert [place for place, result in enumerate(results, 1) if result.action] == [3, 8, 18, 38]
+    assert not any("ignored" in result.context for result in results)
+
+
+def test_warn_mode_still_trims(agent):
+    configure(mode="warn")
+    assert agent.bash("make", LONG * 20).action == "replace"
+
+
+def test_an_exact_warning_is_given_though_a_loose_one_has_just_come(agent):
+    results = [agent.bash(f"git push {name}", REFUSED) for name in "abcddd"]
+    assert actions(results) == ["", "", "", "warn", "", "warn"]
+
+
+@pytest.mark.parametrize(
+    ("guard", "rule", "action", "more", "counted"),
+    [
+        ("loop", "repeat", "warn", {}, {"loop_warnings"}),
+        ("budget", "calls", "warn", {}, set()),
+        ("loop", "repeat", "ask", {}, {"loops_blocked"}),
+        ("loop", "repeat", "deny", {"is_news": True}, {"loops_blocked", "saving"}),
+        ("loop", "repeat", "halt", {"is_news": True}, {"loops_blocked", "halts", "saving"}),
+        ("loop", "repeat", "halt", {}, {"loops_blocked", "saving"}),
+        ("loop", "same-error", "halt", {"is_news": True}, {"halts", "saving"}),
+    ],
+)
+def test_what_a_finding_counts_for(guard, rule, action, more, counted):
+    finding = overloop.Finding(guard=guard, rule=rule, action=action, summary="Words.", avoided_chars=1000, **more)
+    counts = overloop.counts_of(finding)
+    counts["saving"] = counts.pop("chars_saved") + counts.pop("notice_chars")
+    assert {name for name, count in counts.items() if count} == counted
+
+
+@pytest.mark.parametrize(
+    ("more", "copies"),
+    [({"action": "warn"}, 1), ({"action": "deny"}, 2), ({"action": "warn", "is_for_person": True}, 0)],
+)
+def test_only_the_words_that_the_model_is_shown_are_a_cost(more, copies):
+    finding = overloop.Finding(guard="loop", rule="repeat", summary="w" * 1000, **more)
+    assert overloop.counts_of(finding)["notice_chars"] // 1000 == copies
+
+
+def test_a_halt_is_counted_once_however_often_it_is_given(agent):
+    assert agent.fail(times=8)[5:] == ["halt"] * 3
+    assert totals()["halts"] == 1
+
+
+def test_a_pause_lifts_a_halt_that_the_host_has_yet_to_carry_out(agent):
+    agent.fail(times=5)
+    started = agent.start_bash("make deploy", FAILURE)
+    cli("pause")
+    assert agent.finish(started)[0].replies[-1] == {}

@@ -64,3 +64,24 @@ def test_the_last_4000_lines_are_no_news(agent, later_lines, action):
     agent.bash("cat a", "the oldest line")
     agent.bash("cat b", "\n".join(f"b{n}" for n in range(later_lines)))
     assert [agent.bash(f"head -{n} a", "the oldest line").action for n in range(1, 10)] == [""] * 8 + [action]
+
+
+def test_echoes_are_told_that_they_do_nothing(agent):
+    assert "This call does nothing" in [agent.bash(f"echo s{n}", f"s{n}") for n in range(9)][8].context
+
+
+def test_a_rejected_edit_does_not_start_the_count_again(agent):
+    results = [agent.bash(f"grep -r first{n} src") for n in range(5)]
+    agent.edit(rejected="Not found")
+    assert first_no_news([*results, *(agent.bash(f"grep -r second{n} src") for n in range(4))]) == 9
+
+
+def test_searches_that_each_find_something_are_news(agent):
+    assert first_no_news([agent.bash(f"grep -r name{n} src", f"src/{n}.py") for n in range(12)]) is None
+
+
+@pytest.mark.parametrize("loss", [lambda agent: agent.compact(), lambda agent: agent.prompt()])
+def test_lines_are_news_again_after_a_compaction_or_a_prompt(agent, loss):
+    agent.bash("cat a", BIG)
+    loss(agent)
+    assert first_no_news([agent.bash(f"sed -n {n}p a", BIG.splitlines()[n]) for n in range(12)]) is None

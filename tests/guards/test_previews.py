@@ -259,3 +259,15 @@ def test_a_passing_test_with_error_in_its_name_is_none(agent):
     shown = preview_of(agent, *(f"ok {n} - handles error case {n}" for n in range(99)), "not ok 100 - adds")
     assert "left out" not in shown
     assert "not ok 100" in shown
+
+
+def test_a_passing_line_and_a_ruler_are_worth_less_than_a_plain_line():
+    def score(line):
+        lines = ["compiling", line, "linking"]
+        return overloop.scores_of(lines, overloop.grades_of(lines), dict.fromkeys(lines, 1), is_log=True)[1]
+
+    assert score("ok 1 a") < score("======") < score("made a")
+
+
+def test_room_is_not_filled_for_its_own_sake(agent):
+    assert len(agent.bash("make", "\n".join(filler(3000, "ok {} passes"))[:25000]).shown) < 1000

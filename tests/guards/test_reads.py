@@ -6,7 +6,7 @@ import time
 
 import pytest
 from guarding import BIG, actions, look_around
-from support import FAILURE, LONG, Agent, configure, posix_only, totals
+from support import FAILURE, LONG, Agent, configure, posix_only, totals, transcript_rows, write_rows
 
 
 @pytest.fixture
@@ -264,3 +264,29 @@ def test_a_note_replaces_only_an_output_that_is_longer(agent):
     note = second_showing(1000)
     assert note.startswith("overloop: ")
     assert [second_showing(len(note)), second_showing(len(note) + 1)] == ["x" * len(note), note]
+
+
+@pytest.mark.parametrize(("between", "asked_again"), [("ls", 1), ("make", 0)])
+def test_a_repeat_after_a_note_is_charged_back_unless_something_was_done(agent, between, asked_again):
+    assert actions(agent.bash("cat a", LONG) for _ in range(2)) == ["", "replace"]
+    agent.bash(between, "done")
+    assert agent.bash("cat a", LONG).shown == LONG
+    assert totals()["asked_again"] == asked_again
+
+
+def test_a_read_that_a_rejected_edit_demands_is_not_asked_for_again(agent, file):
+    agent.edit(file, rejected="Read it first")
+    agent.read(file)
+    assert totals()["asked_again"] == 0
+
+
+def test_lines_that_were_never_shown_pass_however_large_they_are(agent, file, project):
+    rows = transcript_rows([("Bash", {}, "")], usage={"input_tokens": 1000})
+    agent.base["transcript_path"] = str(write_rows(project / "session.jsonl", rows))
+    agent.read(file, limit=10)
+    assert agent.read(file).action == ""
+
+
+def test_a_refused_read_leaves_the_next_alone(agent, file):
+    agent.refused("Read", {"file_path": str(file)}, "Permission to use Read has been denied")
+    assert agent.read(file).action == ""

@@ -1,8 +1,11 @@
 """The `repeat` rule: what counts as the same call with the same result, and what is said of it."""
 
+import os
+import time
+
 import pytest
 from guarding import BIG, REFUSED, actions, all_ran, mcp, start_task
-from support import FAILURE, LONG
+from support import FAILURE, LONG, configure
 
 import overloop
 
@@ -194,3 +197,80 @@ def test_the_name_of_an_argument_is_quoted_up_to_40_characters(agent):
 def test_a_command_that_hangs_again_and_again(agent):
     results = [start_task(agent, "npm test", f"b{n}", timedOutAfterMs=120000) for n in range(5)]
     assert actions(results) == ["", "", "warn", "", ""]
+
+
+def test_an_edit_that_fails_is_no_progress(agent):
+    agent.fail(times=2)
+    agent.call("Edit", {"file_path": "a.py"}, "EACCES: permission denied", failed=True)
+    assert agent.fail() == ["deny"]
+
+
+def test_an_edit_that_fails_twice_is_sure(agent):
+    results = [agent.call("Edit", {"file_path": "a.py"}, "EACCES: permission denied", failed=True) for _ in range(3)]
+    assert results[2].action == "deny"
+
+
+def test_a_no_op_between_the_agents_own_edits_is_no_loop(agent):
+    assert actions(result for n in range(4) for result in (agent.bash("true"), agent.edit(new=str(n)))) == [""] * 8
+
+
+def test_a_saved_file_casts_no_doubt_on_a_no_op(agent, project):
+    agent.edit("a.py")
+    agent.bash("true")
+    agent.bash("true")
+    time.sleep(0.02)  # A file's time comes from a coarse clock.
+    (project / "a.py").write_text("saved")
+    assert agent.bash("true").action == "deny"
+
+
+def test_an_unknown_tools_unreported_result_is_no_evidence(agent):
+    assert [agent.start("Skill", {}, "", refused=True)[1].action for _ in range(3)] == [""] * 3
+
+
+def test_a_rejected_call_is_no_attempt(agent):
+    configure(loop_threshold=2)
+    agent.call("Bash", {"command": "make deploy"}, "<tool_use_error>Not now</tool_use_error>")
+    assert agent.fail() == [""]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda agent, file: agent.start("Skill", {}, "", refused=True),
+        lambda agent, file: agent.refused("Bash", {"command": "rm a"}, "The user doesn't want to proceed"),
+        lambda agent, file: agent.refused("Bash", {"command": "rm a"}, "<tool_use_error>Cancelled</tool_use_error>"),
+        lambda agent, file: [os.utime(file, (0, file.stat().st_mtime - 1)), agent.read(file)],
+        lambda agent, file: agent.call("Monitor", {"command": "make watch"}, LONG),
+    ],
+    ids=["still running", "declined", "cancelled", "a file that has changed", "a monitor"],
+)
+def test_a_lap_with_work_of_unknown_effect_is_not_blocked(agent, project, between):
+    (project / "a").write_text("x")
+    for _ in range(9):
+        assert agent.bash("make deploy", FAILURE).ran
+        between(agent, project / "a")
+
+
+def test_a_blocked_picture_is_read_once_it_has_changed(agent, project):
+    def look():
+        return agent.call("Read", {"file_path": "a.png"}, [{"type": "image"}], {"type": "image", "file": {}})
+
+    (project / "a.png").write_bytes(b"png")
+    assert [look().ran for _ in range(6)] == [True] * 5 + [False]
+    (project / "a.png").write_bytes(b"another png")
+    assert look().ran
+
+
+def test_a_second_attempt_within_a_message_earns_no_warning(agent):
+    agent.bash("git push", REFUSED)
+    assert actions(agent.finish(*(agent.start_bash("git push", REFUSED) for _ in range(2)))) == ["", ""]
+
+
+def test_at_the_lowest_threshold_a_doubtful_call_is_warned_of_at_its_second_attempt(agent):
+    configure(loop_threshold=2)
+    assert actions(agent.bash("git push", REFUSED) for _ in range(4)) == ["", "warn", "", "deny"]
+
+
+def test_a_question_may_be_asked_again_and_again(agent):
+    results = [agent.call("ExitPlanMode", {}, "Not in plan mode", failed=True) for _ in range(9)]
+    assert actions(results) == [""] * 9

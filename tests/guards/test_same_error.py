@@ -104,3 +104,21 @@ def test_a_prompt_lifts_a_refusal_and_puts_off_the_halt_for_a_rejection(agent):
     rejected = [(agent.prompt(), agent.edit(rejected="No").action)[1] for _ in range(10)]
     assert rejected[2] == "warn"
     assert "halt" not in rejected
+
+
+def test_rejections_between_edits_that_work_are_no_loop(agent):
+    results = [result for n in range(6) for result in (agent.edit(rejected="Not found"), agent.edit(new=str(n)))]
+    assert actions(results) == [""] * 12
+
+
+def test_rejections_for_different_files_are_not_one(agent):
+    assert actions(agent.edit(f"{name}.py", rejected="Read it first") for name in "abcdef") == [""] * 6
+
+
+def test_different_rejections_of_one_tool_are_not_one(agent):
+    results = [mcp(agent, f"<tool_use_error>{name} is missing</tool_use_error>", key=name) for name in "abcdef"]
+    assert actions(results) == [""] * 6
+
+
+def test_varied_rejections_for_one_file_are_warned_of_at_the_fifth(agent):
+    assert actions(agent.edit(old=name, rejected=f"No {name}") for name in "abcde") == [""] * 4 + ["warn"]

@@ -21,3 +21,42 @@ def test_similar_is_configurable(monkeypatch):
         with monkeypatch.context() as scoped:
             scoped.setenv("OVERLOOP_" + key, value)
             assert searches(key, 8) == [""] * 8
+
+
+WORDS = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
+
+
+def first_warning(results):
+    return next((place for place, result in enumerate(results, 1) if "nearly the same" in result.context), None)
+
+
+def test_near_equal_edits_that_work_are_not_similar(agent):
+    assert first_warning(agent.edit(new=f"{WORDS} {n}") for n in range(5)) is None
+
+
+def test_near_equal_edits_that_are_rejected_are(agent):
+    assert first_warning(agent.edit(old=f"{WORDS} {n}", rejected=f"No {WORDS} {n}") for n in range(3)) == 3
+
+
+def test_near_equal_acknowledgements_get_ten(agent):
+    assert first_warning(agent.bash(f"./set {WORDS} {n}", "ok") for n in range(12)) == 10
+
+
+def test_waits_of_differing_lengths_get_ten(agent):
+    assert first_warning(agent.bash(f"sleep {n}; cat status", "starting") for n in range(12)) == 10
+
+
+def test_another_tool_in_between_hides_nothing(agent):
+    def search(n):
+        agent.call("Grep", {"pattern": f"name{n}"}, f"{n}.py")
+        return agent.call("WebSearch", {"query": f"{WORDS} {n}"}, "No results")
+
+    assert first_warning(map(search, range(3))) == 3
+
+
+def test_missing_files_with_near_equal_paths_are_not_similar(agent, project):
+    assert first_warning(agent.read(project / f"{WORDS} {n}") for n in range(5)) is None
+
+
+def test_near_equal_no_ops_are_told_that_they_do_nothing(agent):
+    assert "This call does nothing" in [agent.bash(f": {WORDS} {n}") for n in range(3)][2].context

@@ -3,7 +3,7 @@
 import hashlib
 
 import pytest
-from support import Agent
+from support import FAILURE, Agent, configure
 
 
 def delegate(agent, name, task="Fix the build.", status="completed"):
@@ -77,3 +77,31 @@ def test_one_subagent_of_100_loops(data, clock):
         results += agents[0].fail()
         assert sum(path.stat().st_size for path in data.glob("state/*")) < 256 << 10
     assert results == ["", "", "deny", "deny", "deny", "halt"]
+
+
+def test_an_excluded_tool_may_start_the_same_looping_subagent(agent):
+    configure(loop_exclude_tools=["Agent"])
+    for n in range(2):
+        Agent(agent=f"sub{n}").fail(times=6)
+        agent.finish(delegate(agent, f"sub{n}"))
+    assert agent.finish(delegate(agent, "sub2"))[0].context == ""
+
+
+def test_a_subagent_is_told_only_of_the_halt_of_one_that_it_started():
+    Agent(agent="child").fail(times=6)
+    assert Agent(agent="sibling").bash("ls", "a.py").context == ""
+    parent = Agent(agent="parent")
+    assert "was stopped before it finished" in parent.finish(delegate(parent, "child"))[0].context
+
+
+def test_a_subagents_own_turn_id_starts_nothing_afresh():
+    helper = Agent(agent="helper")
+    helper.fail(times=2)
+    helper.base["prompt_id"] = "another"
+    assert helper.fail() == ["deny"]
+
+
+def test_a_halted_subagent_needs_no_prompt():
+    helper = Agent(agent="helper")
+    helper.fail(times=5)
+    assert "Send a prompt" not in helper.bash("make deploy", FAILURE).stop_reason

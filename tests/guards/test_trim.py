@@ -251,3 +251,38 @@ def test_deleting_several_goes_on_when_one_is_gone(agent):
     first, second = (spill["id"] for spill in spills())
     cli("spills", "delete", first)
     assert report("spills", "delete", first, second) == {"version": 1, "deleted": [second], "missing": [first]}
+
+
+def test_nothing_is_saved_in_mode_off(agent):
+    configure(mode="off")
+    agent.bash("make", build_log(25000))
+    assert spills() == []
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_way_to_a_preview_is_offered_only_if_there_will_be_one(agent, is_enabled):
+    configure(truncate_enabled=is_enabled)
+    result = agent.bash("make", "Exit code 1\na\nb\n\n... [9000 characters truncated] ...\n\nc\nd")
+    assert ("saved nowhere" in result.context) is is_enabled
+
+
+@pytest.mark.parametrize(("limit", "action"), [(35000, "replace"), (45000, "")])
+def test_a_chosen_limit_holds_for_what_the_client_would_cut(agent, project, limit, action):
+    configure(truncate_max_chars=limit)
+    assert persisted(agent, project, build_log(40000).encode()).action == action
+
+
+def test_a_search_in_a_spill_is_whole_under_a_chosen_limit(agent):
+    configure(truncate_max_chars=5000)
+    agent.bash("make", build_log(25000))
+    assert agent.bash(f"grep unit '{spills()[0]['path']}'", build_log(20000)).action == ""
+
+
+def test_an_ordinary_call_is_not_charged(agent):
+    agent.bash("cat a", LONG)
+    assert totals()["chars_saved"] == 0
+
+
+def test_a_line_of_a_huge_output_that_has_two_telling_words_is_shown_once(agent, project):
+    line = "error: the step has failed"
+    assert persisted(agent, project, build_log(4_000_000, line).encode()).shown.count(line) == 1

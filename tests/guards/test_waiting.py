@@ -81,3 +81,61 @@ def test_wake_ups_that_bring_news_and_the_person_typing_the_same_words(agent):
         agent.bash("cat status", f"deployed: {n}")
     agent.send("UserPromptSubmit", prompt="Check.", source="user")
     assert totals()["runs"] == 1
+
+
+def test_a_sleep_lifts_a_block(agent):
+    assert agent.fail(times=3)[2] == "deny"
+    agent.bash("sleep 2")
+    assert agent.fail() == [""]
+
+
+def test_a_long_wait_is_not_advised_to_sleep(agent):
+    warning = [agent.bash("sleep 1; cat status", "starting") for _ in range(11)][10]
+    assert "Try something else, or end your turn" in warning.context
+
+
+PADDING = "and so on\n" * 90
+
+
+@pytest.mark.parametrize(
+    ("tool", "tool_input", "text", "is_wait"),
+    [
+        ("Bash", {"command": "cat status"}, "pending", True),
+        ("Bash", {"command": "./status"}, f"pending\n{PADDING}", True),
+        ("Bash", {"command": "./status"}, "Exit code 1\npending", True),
+        ("Bash", {"command": "curl localhost"}, f"Exit code 1\npending\n{PADDING[:300]}", True),
+        ("ReadMcpResourceTool", {"uri": "job"}, f"pending\n{PADDING}", True),
+        ("Bash", {"command": "./status"}, f"Exit code 1\npending\n{PADDING[:300]}", False),
+        ("Bash", {"command": "cat job.py"}, f"pending\n{PADDING}", False),
+        ("Bash", {"command": "grep pending job.py"}, "pending", False),
+        ("Grep", {"pattern": "pending"}, "pending", False),
+        ("Bash", {"command": "echo pending"}, "pending", False),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_pending_makes_a_wait_unless_it_is_merely_quoted(agent, tool, tool_input, text, is_wait):
+    configure(dedup_enabled=False)
+    results = [agent.call(tool, tool_input, text, failed=text.startswith("Exit code")) for _ in range(7)]
+    assert all_ran(results) is is_wait
+
+
+def test_differing_polls_that_fail_as_pending_are_no_one_error(agent):
+    assert actions(agent.bash(f"./status {n}", "Exit code 1\npending") for n in range(6)) == [""] * 6
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda agent, n: agent.call("ScheduleWakeup", {"prompt": "Check.", "delay": n}, f"Wakes in {n} s"),
+        lambda agent, n: agent.bash(f"grep -r name{n} src"),
+        lambda agent, n: agent.bash("./poke"),
+    ],
+    ids=["the next alarm", "an empty search", "the same ok"],
+)
+def test_a_wake_up_is_idle_if_it_brings_only(agent, check):
+    told = []
+    for n in range(13):
+        told.append(agent.send("UserPromptSubmit", prompt="Check.", source="loop_wakeup").get("systemMessage", ""))
+        check(agent, n)
+        agent.stop()
+    assert "woken 10 times" in "".join(told)
