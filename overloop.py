@@ -844,7 +844,7 @@ class Reads(Guard):
     def after(self, scene: Scene, message: Message) -> None:
         for call, step, result in message:
             if step.status == "ok" and call.role == "file-read":
-                self.remember_lines(scene, call, step, result)
+                self.remember_lines(call, step, result)
             elif step.status == "ok" and self.covers(scene, call):
                 self.remember_output(scene, step, result)
             elif step.status in ("failed", "rejected"):
@@ -854,9 +854,9 @@ class Reads(Guard):
                     self.files.pop(digest(call.path), None)
                     self.invite(digest(call.path))
 
-    def remember_lines(self, scene: Scene, call: Call, step: Step, result: Result) -> None:
+    def remember_lines(self, call: Call, step: Step, result: Result) -> None:
         stamp, reads = self.files.pop(digest(call.path), ("", []))
-        if step.lines and result.lines_delivered and scene.world.look(call).stamp == step.file_stamp:  # It held still.
+        if step.lines and result.lines_delivered:
             first, last = step.lines
             reads = reads[-7:] if stamp == step.file_stamp else []
             reads.append((first, min(last, first + result.lines_delivered - 1), step.number))
@@ -1110,7 +1110,7 @@ class Team(Guard):
         return any(until > since for worker, until in self.busy_until.items() if worker != digest(agent))
 
     def tell_others_of(self, scene: Scene, step: Step) -> None:
-        if step.may_have_changed_something() and not step.never_ran():
+        if step.may_have_changed_something():
             scene.session.actions += 1
             self.keep_busy(scene.origin.agent, scene.world.now)
             if step.effect == "edit" or step.writes_a_file:
@@ -1485,8 +1485,8 @@ class Engine(Scene):
         message = self.history.timeline.deliver(self, event.calls)
         for guard in self.guards():
             policy.decide(self, guard.after(self, message))
-        if (stop := self.decision.stop()) and stop.action == "halt":
-            self.keep_halt(stop)
+        if halt := self.decision.stop():  # It is too late for a block.
+            self.keep_halt(halt)
         elif policy.halt and any(step.id == policy.halt.step.id for _, step, _ in message):
             self.repeat_halt(event)
 
@@ -1626,7 +1626,7 @@ def step_of(call: Call, config: Config, world: World) -> Step:
         writes_a_file=call.writes_a_file,
         depends_on_outside=call.depends_on_outside,
         overrules=call.overrules,
-        is_excluded=is_listed or call.role == "question" or listed(call.tool, config.loop_exclude_tools),
+        is_excluded=is_listed or listed(call.tool, config.loop_exclude_tools),
     )
 
 
