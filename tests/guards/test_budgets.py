@@ -229,3 +229,8 @@ def test_a_call_that_is_rejected_after_its_start_counts_once(agent):
     call, result = agent.start("Skill", {}, "", refused=True)
     agent.finish(({**call, "tool_response": "<tool_use_error>No</tool_use_error>"}, result))
     assert "Calls in this run: 1 of 10" in agent.slash()
+
+
+def test_a_budget_in_dollars_says_nothing_while_it_can_count(agent):
+    configure(budget_usd=5)
+    assert agent.bash("ls", "a").person == ""

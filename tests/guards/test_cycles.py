@@ -64,3 +64,8 @@ def test_at_the_lowest_threshold_one_lap_is_still_no_cycle(agent):
     configure(loop_threshold=2, dedup_enabled=False)
     results = [result for _ in range(3) for result in (agent.bash("curl localhost", LONG[:300]), agent.edit())]
     assert actions(results)[:5] == ["", "", "", "", "warn"]
+
+
+def test_one_blocked_call_of_a_cycle_does_not_lift_the_block_on_another(agent):
+    results = [agent.bash(name, f"Exit code 1\nerror: no {name}") for _ in range(5) for name in ("make", "tox")]
+    assert [result.ran for result in results[6:]] == [False] * 4

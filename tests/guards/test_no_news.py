@@ -2,7 +2,7 @@
 
 import pytest
 from guarding import BIG
-from support import configure
+from support import Agent, configure
 
 
 def first_no_news(results):
@@ -85,3 +85,15 @@ def test_lines_are_news_again_after_a_compaction_or_a_prompt(agent, loss):
     agent.bash("cat a", BIG)
     loss(agent)
     assert first_no_news([agent.bash(f"sed -n {n}p a", BIG.splitlines()[n]) for n in range(12)]) is None
+
+
+def test_only_calls_that_ran_are_counted(agent):
+    for n in range(8):
+        agent.bash(f"grep -r name{n} src")
+    agent.refused("Bash", {"command": "ls /root"}, "This command requires approval")
+    Agent(agent="helper").edit()
+    assert "9 of the last 9 calls" in agent.bash("grep -r other src").context
+
+
+def test_rejected_edits_are_no_lack_of_news(agent):
+    assert first_no_news([agent.edit(f"{n}.py", rejected="Read it first") for n in range(12)]) is None

@@ -274,3 +274,40 @@ def test_at_the_lowest_threshold_a_doubtful_call_is_warned_of_at_its_second_atte
 def test_a_question_may_be_asked_again_and_again(agent):
     results = [agent.call("ExitPlanMode", {}, "Not in plan mode", failed=True) for _ in range(9)]
     assert actions(results) == [""] * 9
+
+
+def test_a_refusal_between_two_failures_is_no_progress(agent):
+    agent.fail()
+    agent.refused("Bash", {"command": "make deploy"}, "Auto mode is unavailable.")
+    assert agent.fail(times=2) == ["", "deny"]
+
+
+def test_a_piped_test_that_another_hook_refuses_has_not_failed(agent):
+    for _ in range(2):
+        agent.refused("Bash", {"command": "pytest | tail"}, "PreToolUse:Bash hook error: not now")
+    assert agent.bash("pytest | tail", "12 passed").ran
+
+
+def test_blocked_calls_do_not_push_two_attempts_apart(agent):
+    agent.fail(times=2)
+    assert actions(agent.finish(*(agent.start_bash("ls", "a") for _ in range(12))))[2:] == ["deny"] * 10
+    assert agent.fail() == ["deny"]
+
+
+def test_a_build_that_reports_no_trouble_is_known_by_its_numbers_too(agent):
+    assert all_ran([agent.bash("make", f"Exit code 1\n{n} of 10 ready") for n in range(6)])
+
+
+def test_a_call_whose_start_was_never_seen_was_not_refused(agent):
+    calls = [{"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": name} for name in "abc"]
+    replies = [agent.send("PostToolBatch", tool_calls=[{**call, "tool_response": "a.py"}]) for call in calls]
+    assert replies == [{}] * 3
+
+
+def test_a_repeat_that_a_note_has_invited_is_not_warned_of(agent):
+    assert actions(agent.bash("curl localhost", LONG) for _ in range(3)) == ["", "replace", ""]
+
+
+def test_ordinary_work_is_met_with_silence(agent):
+    results = [agent.bash(f"cat {n}", f"file {n}") for n in range(12)]
+    assert [reply for result in results for reply in result.replies if reply] == []

@@ -4,6 +4,8 @@ import pytest
 from guarding import TEST_FAILS, actions, all_ran, look_around, mcp
 from support import FAILURE, LONG, report
 
+import overloop
+
 
 @pytest.mark.parametrize(
     "refusal", ["This command requires approval", "PreToolUse:Bash hook error: policy", "A wording of next year"]
@@ -122,3 +124,26 @@ def test_different_rejections_of_one_tool_are_not_one(agent):
 
 def test_varied_rejections_for_one_file_are_warned_of_at_the_fifth(agent):
     assert actions(agent.edit(old=name, rejected=f"No {name}") for name in "abcde") == [""] * 4 + ["warn"]
+
+
+@pytest.mark.parametrize(
+    ("between", "action"),
+    [
+        (lambda agent: agent.call("AskUserQuestion", {"questions": []}, "The user answered: go on"), ""),
+        (lambda agent: agent.refused("Bash", {"command": "rm a"}, "The user doesn't want to proceed"), ""),
+        (lambda agent: [agent.prompt(f"<task-notification>{n}") for n in range(50)], "warn"),
+    ],
+    ids=["an answer", "a refusal", "fifty notifications"],
+)
+def test_only_the_persons_answer_starts_the_count_again(agent, between, action):
+    for n in range(3):
+        agent.fail(f"make -j{n}")
+    between(agent)
+    assert agent.fail("make -j9") == [action]
+
+
+def test_where_no_hook_can_halt_the_eighth_rejection_is_told_to_the_person(agent, monkeypatch):
+    monkeypatch.setattr(overloop.ClaudeCode, "can_halt", False)
+    last = [agent.edit(rejected="Not found") for _ in range(8)][-1]
+    assert "interrupt it" in last.person
+    assert "blocked" not in last.person

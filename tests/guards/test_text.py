@@ -1,7 +1,7 @@
 """How a call is named, what is kept of it, and what a failure is taken to say."""
 
 import pytest
-from support import FAILURE, report
+from support import FAILURE, build_log, report
 
 import overloop
 
@@ -93,3 +93,12 @@ def test_the_lines_below_a_cause_tell_two_failures_apart():
 
 def test_a_passing_test_that_is_named_after_an_error_is_no_failure():
     assert not overloop.ends_in_failure("✓ reports an error")
+
+
+def test_a_long_failure_is_kept_by_its_first_line_and_its_cause(agent):
+    for _ in range(3):
+        agent.bash("make", f"Exit code 2\n{build_log(5000)}")
+    kept = report("incidents", "show", report("incidents")["incidents"][0]["id"])["steps"][0]["result"].split("\n")
+    assert len(kept) == 4
+    assert kept[0] == "Exit code 2"
+    assert kept[3].startswith("src/parse.c:88: error")
