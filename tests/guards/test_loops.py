@@ -227,3 +227,30 @@ def test_a_pause_lifts_a_halt_that_the_host_has_yet_to_carry_out(agent):
     started = agent.start_bash("make deploy", FAILURE)
     cli("pause")
     assert agent.finish(started)[0].replies[-1] == {}
+
+
+def test_thrash_is_told_once_though_a_file_is_read_twice(agent, project):
+    configure(dedup_enabled=False)
+    for name in "abc":
+        (project / name).write_text(LONG)
+    for _ in range(4):
+        agent.compact()
+        results = [agent.read(project / name) for name in "abcc"]
+        results += [agent.bash(f"ls {n}", str(n)) for n in range(6)] + [agent.read(project / "a")]
+    assert len([result for result in results if result.person]) == 1
+
+
+def test_a_loop_is_news_when_it_is_found_and_when_it_is_halted(agent, monkeypatch):
+    sent = []
+    monkeypatch.setattr(overloop, "notify_detached", sent.append)
+    configure(notify_command=["true"])
+    agent.fail(times=5)
+    assert len(sent) == 1
+    agent.fail(times=2)
+    assert len(sent) == 2
+
+
+def test_where_no_hook_can_halt_a_mere_block_asks_for_no_interruption(agent, monkeypatch):
+    monkeypatch.setattr(overloop.ClaudeCode, "can_halt", False)
+    agent.fail(times=2)
+    assert agent.bash("make deploy", FAILURE).person == ""

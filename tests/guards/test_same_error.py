@@ -147,3 +147,10 @@ def test_where_no_hook_can_halt_the_eighth_rejection_is_told_to_the_person(agent
     last = [agent.edit(rejected="Not found") for _ in range(8)][-1]
     assert "interrupt it" in last.person
     assert "blocked" not in last.person
+
+
+def test_a_prompt_ends_a_message_that_was_interrupted(agent):
+    for n in range(3):
+        agent.start_bash(f"make -j{n}", FAILURE)
+        agent.prompt()
+    assert agent.fail("make -j9") == ["warn"]
