@@ -96,7 +96,6 @@ class RecordedWorld(overloop.Machine):
         self.line_chars: dict[str, float] = {}
         self.files: dict[str, RecordedFile] = {}
         self.versions = itertools.count()
-        self.last_looks: dict[str, tuple[RecordedFile, FileView]] = {}  # For the calls of the message at hand.
 
     def conceal(self, text: str, name: str = "") -> str:
         """Mask nothing, since nothing is stored. Reports mask what they show."""
@@ -109,10 +108,6 @@ class RecordedWorld(overloop.Machine):
         recorded = self.calls[call.id]
         if recorded.lines:
             return self.stated_view(recorded.stamp, recorded.lines, len(recorded.text))
-        if call.id in self.last_looks:
-            file, view = self.last_looks[call.id]
-            if file is self.files.get(call.path):
-                return view
         text = "" if recorded.failed else recorded.text.partition("\n<system-reminder>")[0]
         lines, digits = list(zip(*NUMBERED_LINE.findall("\n" + text))) or [(), ()]
         numbers = list(map(int, digits))
@@ -128,7 +123,6 @@ class RecordedWorld(overloop.Machine):
             view.lines = call.lines_of(file.length)
         if view.lines:
             view.chars = file.chars_of(*view.lines)
-        self.last_looks[call.id] = file, view
         return view
 
     def stated_view(self, stamp: str, lines: tuple[int, int], chars: int) -> FileView:
@@ -320,7 +314,6 @@ class Replay:
         """Replay the calls of one model message."""
         delivered = []
         self.world.calls = {recorded.id: recorded for recorded in calls}
-        self.world.last_looks = {}
         self.places = {}
         for recorded in calls:
             self.calls += 1
