@@ -1,12 +1,12 @@
 """The rule for a stretch of calls that show the agent nothing new."""
 
+from functools import partial
+
 import pytest
-from guarding import BIG
+from guarding import BIG, first_told
 from support import Agent, configure
 
-
-def first_no_news(results):
-    return next((place for place, result in enumerate(results, 1) if "nothing new" in result.context), None)
+first_no_news = partial(first_told, "nothing new")
 
 
 def test_numbered_echoes(agent):

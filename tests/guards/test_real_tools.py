@@ -5,6 +5,7 @@ import re
 import time
 
 import pytest
+from guarding import save_in_editor
 from support import FAILURE, LONG, TOOLCHAINS, Agent, cli, configure, report, totals
 
 BUILDS = [name for name, tool in TOOLCHAINS.items() if "same" in tool and name != "curl"]
@@ -112,11 +113,6 @@ def test_a_warning_leaves_the_agent_free_to_go_on(agent):
     searches = [Agent("other").bash(f"grep -r name{n} src") for n in range(9)]
     assert "If that is expected, go on." in bisection[-1].context
     assert "If that is expected, go on." in searches[-1].context
-
-
-def save_in_editor(path):
-    time.sleep(0.02)  # A file's time comes from a coarse clock.
-    path.write_text(f"mended at {time.time()}\n")
 
 
 @pytest.mark.parametrize("blocks", [0, 2])

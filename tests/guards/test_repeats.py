@@ -1,10 +1,9 @@
 """The `repeat` rule: what counts as the same call with the same result, and what is said of it."""
 
 import os
-import time
 
 import pytest
-from guarding import BIG, REFUSED, actions, all_ran, mcp, start_task
+from guarding import BIG, REFUSED, actions, all_ran, mcp, save_in_editor, start_task
 from support import FAILURE, LONG, configure
 
 import overloop
@@ -218,8 +217,7 @@ def test_a_saved_file_casts_no_doubt_on_a_no_op(agent, project):
     agent.edit("a.py")
     agent.bash("true")
     agent.bash("true")
-    time.sleep(0.02)  # A file's time comes from a coarse clock.
-    (project / "a.py").write_text("saved")
+    save_in_editor(project / "a.py")
     assert agent.bash("true").action == "deny"
 
 

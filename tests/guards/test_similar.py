@@ -1,5 +1,8 @@
 """The `similar` rule: reworded calls that get nowhere."""
 
+from functools import partial
+
+from guarding import first_told
 from support import Agent, report
 
 
@@ -24,10 +27,7 @@ def test_similar_is_configurable(monkeypatch):
 
 
 WORDS = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
-
-
-def first_warning(results):
-    return next((place for place, result in enumerate(results, 1) if "nearly the same" in result.context), None)
+first_warning = partial(first_told, "nearly the same")
 
 
 def test_near_equal_edits_that_work_are_not_similar(agent):

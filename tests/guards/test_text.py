@@ -43,10 +43,14 @@ def test_globs(glob, fits):
     assert overloop.listed("Bash", [glob]) is fits
 
 
+def first_kept_step():
+    return report("incidents", "show", report("incidents")["incidents"][0]["id"])["steps"][0]
+
+
 def kept_input(agent, tool_input):
     for _ in range(3):
         agent.call("Skill", tool_input, FAILURE, failed=True)
-    return report("incidents", "show", report("incidents")["incidents"][0]["id"])["steps"][0]["input"]
+    return first_kept_step()["input"]
 
 
 def test_a_small_input_is_kept_as_it_is(agent):
@@ -98,7 +102,7 @@ def test_a_passing_test_that_is_named_after_an_error_is_no_failure():
 def test_a_long_failure_is_kept_by_its_first_line_and_its_cause(agent):
     for _ in range(3):
         agent.bash("make", f"Exit code 2\n{build_log(5000)}")
-    kept = report("incidents", "show", report("incidents")["incidents"][0]["id"])["steps"][0]["result"].split("\n")
+    kept = first_kept_step()["result"].split("\n")
     assert len(kept) == 4
     assert kept[0] == "Exit code 2"
     assert kept[3].startswith("src/parse.c:88: error")

@@ -1,5 +1,7 @@
 """Results and small moves that the tests of several guards share."""
 
+import time
+
 REFUSED = "Exit code 7\ncurl: (7) Failed to connect to localhost port 8000: Connection refused"
 TEST_FAILS = "Exit code 1\nFAILED tests/test_cart.py::test_total - assert 41 == 42\n1 failed in 0.31s"
 BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
@@ -24,3 +26,13 @@ def mcp(agent, text, tool="mcp__jobs__get", failed=False, **tool_input):
 def look_around(agent, calls, name="src"):
     for number in range(calls):
         agent.bash(f"ls {name}{number}", f"{name}{number}.py")
+
+
+def first_told(words, results):
+    """Return the place, from 1, of the first call at which the model is told some words."""
+    return next((place for place, result in enumerate(results, 1) if words in result.context), None)
+
+
+def save_in_editor(path):
+    time.sleep(0.02)  # A file's time comes from a coarse clock.
+    path.write_text(f"mended at {time.time()}\n")
