@@ -126,7 +126,23 @@ if TYPE_CHECKING:
     Message = list[tuple["Call", "Step", "Result"]]
 
 
-class Step(Record):
+class Traits(Record):
+    """What a use of a tool says of itself. A `Call` has these whole, and its `Step` keeps them short and masked."""
+
+    tool: str = ""
+    role: Role = "other"
+    effect: Effect = "act"
+    input: Json = fresh(dict)  # Without any caption, which makes no difference to what the call does.
+    cwd: str = ""
+    path: str = ""
+    program: str = ""  # In a shell line, the one that does the work.
+    waits: bool = False  # It sleeps, polls, or looks at a background task's output.
+    writes_a_file: bool = False
+    depends_on_outside: bool = False  # What it gives can change with no change in the project.
+    overrules: bool = False  # The model says that this attempt will differ.
+
+
+class Step(Traits):
     """One entry in an agent's history: a call with what came of it, or a mark. Only the `Timeline` writes to one."""
 
     nested = ("streak",)
@@ -138,18 +154,7 @@ class Step(Record):
     number: int = 0  # Its place among the agent's calls.
     message: int = 0  # The place of its message among the agent's messages.
     call_print: str = ""  # Equal for two steps exactly when they made the same call.
-    tool: str = ""
-    role: Role = "other"
-    effect: Effect = "act"
-    input: Json = fresh(dict)  # Shortened, and with its secrets masked.
     label: str = ""  # The part of the input by which a person would know the call.
-    program: str = ""  # In a shell line, the one that does the work.
-    cwd: str = ""
-    path: str = ""
-    waits: bool = False  # It sleeps, polls, or looks at a background task's output.
-    writes_a_file: bool = False
-    depends_on_outside: bool = False  # What it gives can change with no change in the project.
-    overrules: bool = False  # The model says that this attempt will differ.
     is_excluded: bool = False  # The loop guard leaves it alone.
     was_invited: bool = False  # The agent was told to make it again.
     file_stamp: str = ""  # For a file read, it changes when the file does.
@@ -2432,31 +2437,20 @@ def preview(survey: Survey, path: str, hint: str, room: int, is_log: bool) -> st
 # ---- What comes in from the host, and from the machine
 
 
-class Call(Record):
-    """One use of a tool, as the model asked for it. `Step` explains the fields that it keeps."""
+class Call(Traits):
+    """One use of a tool, as the model asked for it."""
 
     id: str = ""  # Empty on a host that gives its calls no id.
-    tool: str = ""
-    role: Role = "other"
-    effect: Effect = "act"
-    input: Json = fresh(dict)  # Without any caption, which makes no difference to what the call does.
-    cwd: str = ""
-    path: str = ""
     target: str = ""  # What becomes its step's label.
     lines: tuple[int, int | None] | None = None  # For a file read that is understood: the first line, and how many.
     command: str = ""
     parts: Sequence[str] = ()  # The simple commands of that shell line.
-    program: str = ""
     builds: bool = False  # Some part of it builds, tests, installs or lints.
     hides_exit_code: bool = False  # What follows that part, such as `| tail`, makes a failure look like a success.
     prints_a_log: bool = False  # It builds, and does nothing else that prints.
     asks_for_content: bool = False  # It names the file or the lines that it wants to see.
     leaves_a_process: bool = False
     is_gesture: bool = False  # It clicks or types in a browser or on a desktop.
-    waits: bool = False
-    writes_a_file: bool = False
-    depends_on_outside: bool = False
-    overrules: bool = False
     task: str = ""  # What it hands to a subagent.
     task_name: str = ""
     scheduled_prompt: str = ""
