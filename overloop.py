@@ -35,7 +35,8 @@ Any fault lets the call through, and no answer ever says `allow`.
     Part 1  Decides    The verdicts, which end with `Engine`, and then the evidence that they rest on. It does no I/O,
                        and knows no agent's tools or wording.
     Part 2  Speaks     Claude Code's payloads and replies.
-    Part 3  Touches    All that is stored. The hook ends with `hook`.
+    Part 3  Touches    All that is stored. The hook ends with `hook`, and asks what follows only which releases are
+                       installed.
     Part 4  Installs   The installer, which ends with `uninstall`, and the checks behind `doctor`.
     Part 5  Commands   The rest of what you can type.
 
@@ -3383,6 +3384,13 @@ def is_locked(path: str) -> bool:
         return not try_lock(file, shared=True)
 
 
+def files_in(folder: str, *patterns: str) -> list[str]:
+    import glob
+
+    found = (glob.glob(os.path.join(glob.escape(folder), name), recursive=True) for name in patterns)
+    return sorted(path for paths in found for path in paths)
+
+
 def stored(folder: str, start: str = "") -> list[tuple[float, int, str]]:
     """List (time, size, name) of overloop's files in a data folder, newest first. Their names start with a digest."""
     files = []
@@ -3407,6 +3415,52 @@ def expired(folder: str, days: float, megabytes: float) -> list[str]:
         if 0 < days * DAY < now - changed or (0 < size < total and 0 < megabytes * 2**20 < total):
             names.append(name)
     return names
+
+
+# ---- This copy of the program
+
+PACKAGE = "overloop_extras"
+
+
+def source_folder() -> str:
+    return os.path.dirname(os.path.abspath(__file__))
+
+
+def has_package() -> bool:
+    """Tell whether this copy is more than a lone overloop.py."""
+    return os.path.isfile(os.path.join(source_folder(), PACKAGE, "__init__.py"))
+
+
+def import_companion(module: str) -> Any:
+    if not has_package():
+        raise OverloopError(f"this needs {PACKAGE} beside overloop.py; overloop.pyz has both")
+    if source_folder() not in sys.path:
+        sys.path.append(source_folder())
+    return __import__(f"{PACKAGE}.{module}", fromlist=["*"])
+
+
+def is_this_copy(lib: str) -> bool:
+    return read_file(os.path.join(lib, "overloop.py")) == read_file(__file__)
+
+
+def launcher_path() -> str:
+    return home("bin", "overloop.cmd" if os.name == "nt" else "overloop")
+
+
+def own_command() -> str:
+    """Return a way to run this release that works as typed. The launcher may belong to another."""
+    import shlex
+    import shutil
+
+    has_launcher = os.path.exists(launcher_path()) and is_this_copy(home("lib"))
+    if shutil.which("overloop") and (has_launcher or os.path.basename(sys.argv[0]) == "overloop"):
+        return "overloop"
+    source = sys.argv[0] if sys.argv[0].endswith(".pyz") else __file__
+    program = launcher_path() if has_launcher else os.path.abspath(source)
+    if os.name == "nt":
+        return ("" if has_launcher else "py ") + (f'"{program}"' if " " in program else program)
+    typed = "~/" + shlex.quote(below_home(program)) if below_home(program) else shlex.quote(program)
+    return typed if has_launcher else f"python3 {typed}"
 
 
 # ---- Configuration
@@ -4864,10 +4918,9 @@ def entries_in(settings: Json) -> Iterator[tuple[str, Json, Any]]:
                 yield event, group, entry
 
 
-# ---- The program and its copy in the data folder
+# ---- The copy in the data folder
 
 OLDEST_PYTHON = (3, 9)
-PACKAGE = "overloop_extras"
 USUAL_PYTHONS = ("/opt/homebrew/bin/python3", "/usr/local/bin/python3", "/usr/bin/python3")
 MAIN = """import os, sys
 os.environ["OVERLOOP_HOME"] = os.environ.get("OVERLOOP_HOME") or os.path.dirname(os.path.dirname(__file__))
@@ -4890,59 +4943,11 @@ WINDOWS_LAUNCHER = """@if not exist "{python}" goto other
 """
 
 
-def source_folder() -> str:
-    return os.path.dirname(os.path.abspath(__file__))
-
-
-def has_package() -> bool:
-    """Tell whether this copy is more than a lone overloop.py."""
-    return os.path.isfile(os.path.join(source_folder(), PACKAGE, "__init__.py"))
-
-
-def import_companion(module: str) -> Any:
-    if not has_package():
-        raise OverloopError(f"this needs {PACKAGE} beside overloop.py; overloop.pyz has both")
-    if source_folder() not in sys.path:
-        sys.path.append(source_folder())
-    return __import__(f"{PACKAGE}.{module}", fromlist=["*"])
-
-
-def files_in(folder: str, *patterns: str) -> list[str]:
-    import glob
-
-    found = (glob.glob(os.path.join(glob.escape(folder), name), recursive=True) for name in patterns)
-    return sorted(path for paths in found for path in paths)
-
-
 def program_files() -> dict[str, bytes]:
     """Return this copy's code, by its names in a folder."""
     paths = files_in(source_folder(), f"{PACKAGE}/**/*.py", "overloop_semantic.py") if has_package() else []
     files = {os.path.relpath(path, source_folder()): read_file(path) for path in paths}
     return files | {"overloop.py": read_file(__file__)}
-
-
-def is_this_copy(lib: str) -> bool:
-    return read_file(os.path.join(lib, "overloop.py")) == read_file(__file__)
-
-
-def launcher_path() -> str:
-    return home("bin", "overloop.cmd" if os.name == "nt" else "overloop")
-
-
-def own_command() -> str:
-    """Return a way to run this release that works as typed. The launcher may belong to another."""
-    import shlex
-    import shutil
-
-    has_launcher = os.path.exists(launcher_path()) and is_this_copy(home("lib"))
-    if shutil.which("overloop") and (has_launcher or os.path.basename(sys.argv[0]) == "overloop"):
-        return "overloop"
-    source = sys.argv[0] if sys.argv[0].endswith(".pyz") else __file__
-    program = launcher_path() if has_launcher else os.path.abspath(source)
-    if os.name == "nt":
-        return ("" if has_launcher else "py ") + (f'"{program}"' if " " in program else program)
-    typed = "~/" + shlex.quote(below_home(program)) if below_home(program) else shlex.quote(program)
-    return typed if has_launcher else f"python3 {typed}"
 
 
 def run_program(command: Sequence[str], stdin: bytes = b"", **options: Any) -> tuple[int, str]:

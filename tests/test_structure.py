@@ -47,6 +47,15 @@ def writers_of_steps(source):
     }
 
 
+def defined_in(source):
+    return {node.name for node in ast.parse(source).body if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
+
+
+def test_the_hook_ends_where_the_opening_page_says():
+    used = {node.id for node in ast.walk(ast.parse("".join(PARTS[:3]))) if isinstance(node, ast.Name)}
+    assert used & defined_in("".join(PARTS[3:])) - {"check", "distinct"} == {"check_releases", "ClaudeSetup"}
+
+
 def test_only_the_timeline_writes_to_a_step():
     assert writers_of_steps(SOURCE) == {"Timeline"}
 
