@@ -2428,8 +2428,8 @@ def preview(survey: Survey, path: str, hint: str, room: int, is_log: bool) -> st
     size = f"{survey.chars:,} characters ({counted(survey.line_count, 'line')})"
     way_on = f" ({hint})."
     if survey.chars > survey.line_count * LONG_LINE_CHARS:  # No reader of lines can page through these.
-        quoted = path.replace("'", "'\\''")
-        way_on = f"\nShow a part with: cut -c 1-{READ_ON_CHARS} '{quoted}'"
+        escaped = path.replace("'", "'\\''")
+        way_on = f"\nShow a part with: cut -c 1-{READ_ON_CHARS} '{escaped}'"
     title = f"overloop: output trimmed. All {size} are in {path}{way_on}"
     lines = best_lines(survey, max(room - len(title) - 40, 120), is_log) if survey.lines else []
     return "\n".join([title, *lines])
@@ -3097,7 +3097,7 @@ class ClaudeCode(Adapter):
     def upgrade_notice(self, origin: Origin) -> str:
         folder = origin.project or "."
         checks = check_releases(ClaudeSetup.found_for([folder]), folder)
-        return "\n".join(f"overloop: {check.detail}. To upgrade, {check.fix}." for check in checks)
+        return "\n".join(f"overloop: {each.detail}. To upgrade, {each.fix}." for each in checks)
 
 
 # ---- List prices
@@ -3650,8 +3650,8 @@ def local_root(project: str) -> str:
         return os.path.abspath(project)
     link = os.path.join(root, ".git")
     git_folder = os.fsdecode(read_file(link)).removeprefix("gitdir: ") if os.path.isfile(link) else ""
-    main, is_worktree, _ = git_folder.partition("/.git/worktrees/")
-    return os.path.normpath(os.path.join(root, main)) if is_worktree else root
+    checkout, is_worktree, _ = git_folder.partition("/.git/worktrees/")
+    return os.path.normpath(os.path.join(root, checkout)) if is_worktree else root
 
 
 def claude_folder(*parts: str) -> str:
@@ -4261,7 +4261,7 @@ def rows_of_session(start: str) -> list[Json]:
     return [row for row in read_ledger(lambda line: hint in line)[0] if row["session"].startswith(start)]
 
 
-def total(rows: Iterable[Json]) -> Json:
+def totals_of(rows: Iterable[Json]) -> Json:
     sums: Json = dict.fromkeys(COUNTERS, 0)
     for row in rows:
         for name in sums.keys() & row.keys():
@@ -4308,7 +4308,7 @@ def fold_ledger(now: float) -> None:
                 write_file(path, [json_line({"version": FORMAT, "folded": len(body)}), body, appended], sync=True)
 
 
-def record(rows: list[Json]) -> bool:
+def add_to_ledger(rows: list[Json]) -> bool:
     """Append rows to the ledger, and tell whether it has doubled since it was last folded."""
     with lock(home("ledger.lock")), open_private(home("ledger.jsonl"), "a+b") as ledger:
         ledger.seek(0)
@@ -4581,7 +4581,7 @@ def answer_command(text: str, config: Config, origin: Origin) -> list[str]:
         return wrapped(state_in_words(config, origin.session), ANSWER_WIDTH)
     if verb not in ("status", "help"):
         raise OverloopError(f"{verb[:40]!r} is not known here; try /overloop, or /overloop why, pause or resume")
-    sums = total(rows_of_session(origin.session[:200]))
+    sums = totals_of(rows_of_session(origin.session[:200]))
     lines = [
         *wrapped(state_in_words(config, origin.session), ANSWER_WIDTH),
         "",
@@ -4670,11 +4670,11 @@ def in_session(
         ]
         try:
             save_findings(engine, world)
-            needs_folding = bool(rows) and record(rows)
+            needs_folding = bool(rows) and add_to_ledger(rows)
         except (OverloopError, OSError) as error:
             raise AlreadyCounted(str(error)) from None
     if rows or is_starting:
-        counts = {name: count for name, count in total(rows).items() if name in COUNTERS and count}
+        counts = {name: count for name, count in totals_of(rows).items() if name in COUNTERS and count}
         row: Json = {"session": origin.session, "counts": counts, "transcript": origin.transcript}
         if "halts" in counts and (halt := engine.decision.stop()):
             row |= {"halt": halt.title(), "guard": halt.guard, "subagent": bool(origin.agent)}
@@ -5838,7 +5838,7 @@ def check_pauses(pauses: dict[str, float]) -> Iterator[Check]:
         yield check("pause", "note", detail, f"run `{own_command()} resume`")
 
 
-def distinct(checks: Iterable[Check]) -> list[Check]:
+def distinct_checks(checks: Iterable[Check]) -> list[Check]:
     return list({each.detail: each for each in checks}.values())
 
 
@@ -5852,9 +5852,9 @@ def doctor(args: Namespace, config: Config) -> int:
             checks.append(check("projects", "note", detail))
     is_healthy = all(each.state != "fault" for each in checks)
     if args.json:
-        print_json({"ok": is_healthy, "checks": list(map(vars, distinct(checks)))})
+        print_json({"ok": is_healthy, "checks": list(map(vars, distinct_checks(checks)))})
     else:
-        for each in distinct(checks):
+        for each in distinct_checks(checks):
             each.show()
     return 0 if is_healthy else 1
 
@@ -5985,7 +5985,7 @@ def print_status_line(args: Namespace, config: Config) -> None:
         rows = rows_of_session(args.session)
     else:
         rows = read_ledger(lambda line: line[18:19] != b"," or line >= earliest)[0]
-    sums = total(selected(rows, args))
+    sums = totals_of(selected(rows, args))
     parts = [counted(sums["loops"], "loop"), counted(sums["reads_blocked"], "read")]
     parts += [counted(sums["outputs_trimmed"], "trim"), f"~{max(sums['tokens_saved_estimate'], 0):,} tokens saved"]
     folder = field(given.get("workspace"), "project_dir") or field(given, "cwd") or (args.project or ["."])[0]
@@ -6009,7 +6009,7 @@ def set_up_document(projects: Sequence[str], rows: list[Json], config: Config) -
     sessions = {row["session"] for row in in_projects(rows, projects)} | {""}
     pauses = {key: end for key, end in read_pauses().items() if any(session.startswith(key) for session in sessions)}
     checks = [each for project in projects for each in checks_in(project, None, config, thorough=False)]
-    checks = [each for each in distinct([*checks, *check_pauses(pauses)]) if each.state != "ok"]
+    checks = [each for each in distinct_checks([*checks, *check_pauses(pauses)]) if each.state != "ok"]
     problems = [each.detail for each in checks if each.state == "fault" or each.name == "pause"]
     return {
         "home": home(),
@@ -6030,14 +6030,15 @@ def stats(args: Namespace, config: Config) -> int:
         return 0
     everything, damaged = read_ledger()
     rows = selected(everything, args)
-    report = {"totals": total(rows)}
+    report = {"totals": totals_of(rows)}
     for name, start in (("today", midnight()), ("week", midnight(6))):
-        report[name] = total(row for row in rows if row["time"] >= start)
+        report[name] = totals_of(row for row in rows if row["time"] >= start)
     for name, key in (("guards", "guard"), ("agents", "host"), ("projects", "project")):
         groups: dict[str, list[Json]] = {}
         for row in rows:
             groups.setdefault(row[key], []).append(row)
-        report[name] = dict(sorted(zip(groups, map(total, groups.values())), key=lambda pair: -pair[1]["chars_saved"]))
+        sums = {group: totals_of(members) for group, members in groups.items()}
+        report[name] = dict(sorted(sums.items(), key=lambda pair: -pair[1]["chars_saved"]))
     report["guards"].pop("run", None)
     if args.json:
         print_json({**report, **set_up_document(args.project or ["."], everything, config), "damaged_lines": damaged})
@@ -6058,7 +6059,7 @@ def alert(args: Namespace, config: Config) -> int:
     """Report the share of recent runs that hit the loop guard, and send word if it is over the threshold."""
     if not 0 <= args.threshold <= 100:
         raise OverloopError("--threshold is a percentage, from 0 to 100")
-    sums = total(selected(read_ledger()[0], args))
+    sums = totals_of(selected(read_ledger()[0], args))
     looped = sums["runs_looped"]
     runs = max(sums["runs"], looped)  # A run may have started before the window.
     percent = 100 * looped / runs if runs else 0.0

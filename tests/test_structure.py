@@ -53,7 +53,7 @@ def defined_in(source):
 
 def test_the_hook_ends_where_the_opening_page_says():
     used = {node.id for node in ast.walk(ast.parse("".join(PARTS[:3]))) if isinstance(node, ast.Name)}
-    assert used & defined_in("".join(PARTS[3:])) - {"check", "distinct"} == {"check_releases", "ClaudeSetup"}
+    assert used & defined_in("".join(PARTS[3:])) == {"check_releases", "ClaudeSetup"}
 
 
 def test_only_the_timeline_writes_to_a_step():
@@ -81,6 +81,14 @@ def test_the_first_part_knows_no_agent():
 )
 def test_these_checks_can_fail(check, source):
     assert check(source)
+
+
+def test_no_variable_hides_a_function_or_a_class():
+    functions = [node for node in ast.walk(ast.parse(SOURCE)) if isinstance(node, ast.FunctionDef)]
+    nodes = [node for function in functions for node in ast.walk(function)]
+    variables = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    assert (variables | parameters) & defined_in(SOURCE) == set()
 
 
 def test_a_class_name_means_one_thing():

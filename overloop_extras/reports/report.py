@@ -113,7 +113,7 @@ class Report:
         """Return the JSON report."""
         return {
             "transcripts": [transcript_document(summary) for summary in self.sessions],
-            "totals": overloop.total([dict(self.totals)]),
+            "totals": overloop.totals_of([dict(self.totals)]),
             "unreadable_lines": self.unreadable_lines,
             "first": self.first or None,
             "last": self.last or None,
@@ -158,7 +158,7 @@ def transcript_document(summary: Summary) -> Json:
         "path": summary.session.path,
         "calls": summary.calls,
         "findings": summary.findings,
-        "totals": overloop.total([dict(summary.totals)]),
+        "totals": overloop.totals_of([dict(summary.totals)]),
         "unreadable_lines": summary.unreadable_lines,
         "subagent_files": summary.session.subagent_files,
         "agent": summary.session.agent,

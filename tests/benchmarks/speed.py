@@ -171,7 +171,7 @@ def patterns(*_):
 
 def stats(*_):
     """Record a million events as the hook does, over a year: 20 sessions a day, in 10 projects."""
-    start, before = time.time() - 365 * overloop.DAY, overloop.total(overloop.read_ledger()[0])["loops_blocked"]
+    start, before = time.time() - 365 * overloop.DAY, overloop.totals_of(overloop.read_ledger()[0])["loops_blocked"]
     for batch in range(20000):
         now, session = start + batch * 365 * overloop.DAY / 20000, batch * 7300 // 20000
         rows = [
@@ -185,7 +185,7 @@ def stats(*_):
             }
             for n in range(50)
         ]
-        if overloop.record(rows):
+        if overloop.add_to_ledger(rows):
             overloop.fold_ledger(now)
     command = [sys.executable, str(build.DIST / "overloop.pyz"), "stats", "--json"]
     assert json.loads(subprocess.check_output(command))["totals"]["loops_blocked"] - before == 10**6
@@ -197,14 +197,14 @@ def projects(*_):
     """Fold a ledger of 50,000 projects, and see how long that holds its lock."""
     now, lock = time.time(), overloop.lock
     names = ({"project": f"/work/job{n}", "session": f"{n:036}"} for n in range(50000))
-    overloop.record([{"time": int(now), **name, "guard": "run", "runs": 1} for name in names])
+    overloop.add_to_ledger([{"time": int(now), **name, "guard": "run", "runs": 1} for name in names])
     line = [overloop.launcher_path(), "stats", "--line"]
     unfolded, taken = timed(line), []
     with mock.patch.object(overloop, "lock", lambda path: (taken.append(time.perf_counter()), lock(path))[1]):
         start = time.perf_counter()
         overloop.fold_ledger(now)
         end = time.perf_counter()
-    assert overloop.total(overloop.read_ledger()[0])["runs"] == 50000
+    assert overloop.totals_of(overloop.read_ledger()[0])["runs"] == 50000
     print(f"50,000 projects: folding takes {end - start:.2f} s, and holds the lock for {end - taken[0]:.3f} s")
     after = statistics.median(timed(line) for _ in range(7))
     print(f"stats --line: {unfolded:.0f} ms before that, {after:.0f} ms after")

@@ -17,7 +17,7 @@ DAY = overloop.DAY
 
 def record(age=0, project="/a", session="s", guard="loop", **counts):
     row = {"time": int(time.time() - age), "project": project, "session": session, "guard": guard, **counts}
-    if overloop.record([{**row, "host": "claude"}]):
+    if overloop.add_to_ledger([{**row, "host": "claude"}]):
         overloop.fold_ledger(time.time())
 
 
@@ -154,7 +154,7 @@ def test_very_many_projects_fold_to_a_bounded_ledger_with_no_count_lost(data, mo
     monkeypatch.setattr(overloop, "LEDGER_ROWS", 30)
     now = int(time.time())
     rows = [{"time": now - n * 9000, "project": f"/p{n}", "session": f"s{n}", "halts": 1} for n in range(5000)]
-    assert overloop.record(rows[::-1])
+    assert overloop.add_to_ledger(rows[::-1])
     overloop.fold_ledger(now)
     assert totals()["halts"] == 5000
     assert totals("--project", "/p3")["halts"] == 1
