@@ -27,6 +27,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TESTS = ["tests/guards", "tests/hook", "tests/agents", "tests/install/test_released.py"]
 CATCHERS = ROOT / ".tools" / "mutations.json"
 HUNG_SECONDS = 120
+NEAR_LINES = 12
 
 
 class Conditions(ast.NodeTransformer):
@@ -92,16 +93,18 @@ class Mutations:
         return not any(report.failed for report in runtestprotocol(test, log=False))
 
     def survey(self, tests):
-        """Return for each condition the tests in which it matters, quickest first."""
-        timed = []
+        """Return for each condition the tests in which it matters. Those that reach rare ones near it come first."""
+        mattered, witnesses = {}, defaultdict(list)
         for test in tests:
-            self.mattered, start = set(), time.perf_counter()
+            mattered[test] = self.mattered = set()
             assert self.passes(test), f"{test.nodeid} fails with no mutation"
-            timed.append((time.perf_counter() - start, test, self.mattered))
-        witnesses = defaultdict(list)
-        for _, test, numbers in sorted(timed, key=lambda each: each[0]):
-            for number in numbers:
+            for number in self.mattered:
                 witnesses[number].append(test)
+        for number in list(witnesses):
+            line = self.conditions[number][0]
+            near = {other for other, (place, _) in enumerate(self.conditions) if abs(place - line) < NEAR_LINES}
+            rarity = {test: sum(1 / len(witnesses[other]) for other in near & mattered[test]) for test in tests}
+            witnesses[number] = sorted(witnesses[number], key=rarity.get, reverse=True)
         return witnesses
 
     def start_trial(self, number, tests):
