@@ -77,7 +77,7 @@ def test_a_halt_shows_once_and_says_how_to_go_on(start, release):
         halt = words(halt.partition("────")[0])
         assert halt.count("overloop:") == 1
         assert "tell the user" not in halt.lower()
-        assert "prompt" in halt or "message" in halt
+        assert "Send a prompt" in halt
         turn(session, DEPLOY)
         assert results(session)[-1].startswith("Exit code 2")
 

@@ -94,8 +94,7 @@ def test_alert(project, clean, looping, options, code):
     result = cli("alert", *options)
     assert result.code == code
     assert f"{looping} of {clean + looping} runs" in result.out
-    assert (project / "sent").exists() == bool(code)
-    assert not code or json.loads((project / "sent").read_text())["runs_looped"] == looping
+    assert [json.loads(path.read_text())["runs_looped"] for path in project.glob("sent")] == [looping] * code
     assert report("alert", "--window", "1h", "--min-runs", "99")["runs_looped"] == looping + 5
 
 

@@ -1,14 +1,13 @@
-"""What is special to the plugin. test_client.py checks its verdicts, beside those of the settings hooks."""
+"""What is special to the plugin. tests/claude_code checks its verdicts, beside those of the settings hooks."""
 
 import json
 import os
-import re
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
-from support import ROOT, TOOLS, cli, configure, need, report, run, totals, wait_for
+from plays import only_error, program, told_by_plugin
+from support import ROOT, TOOLS, add_settings, cli, configure, need, report, run, totals
 
 client = pytest.importorskip("client", reason="the real client is driven on Linux only")
 routes, screen = pytest.importorskip("routes"), pytest.importorskip("screen")
@@ -18,15 +17,6 @@ FAILS, attempts, answer_to_command = plugin_route.FAILS, plugin_route.attempts, 
 
 system = pytest.mark.system
 ADVICE = "python overloop.pyz install"
-
-NOTE_EACH_SERVER = """
-def lines_of(stream, original=lines_of):
-    for number, line in enumerate(original(stream)):
-        if number == 0:
-            with open({!r}, "a") as servers:
-                print(os.getpid(), file=servers)
-        yield line
-"""
 
 
 @pytest.fixture
@@ -40,133 +30,6 @@ def look(play, home, project):
     return lambda **options: screen.Screen(home, project, allowed=["Bash"], **options)
 
 
-def told(played):
-    return [event["text"] for event in played["events"] if event.get("subtype") == "ui_log"]
-
-
-def change_settings(home, **values):
-    path = home / ".claude" / "settings.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), **values}))
-
-
-def only_error(data):
-    """Return the one line of the error log, less its time."""
-    return re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (.+)\n", (data / "errors.log").read_text())[1]
-
-
-def program(path, script):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{script}\n")
-    path.chmod(0o755)
-    return path.parent
-
-
-@pytest.fixture
-def servers(home):
-    """The file that lists the id of each process that served. The installed copy is made to write it."""
-    return home / "servers"
-
-
-@pytest.fixture
-def watched(play, home, servers):
-    with open(home / "marketplace" / "overloop_extras" / "serve.py", "a") as source:
-        source.write(NOTE_EACH_SERVER.format(str(servers)))
-    return play
-
-
-def signalling(name, servers, text):
-    """A call, just before which the newest server gets a signal."""
-    return {**bash(f"echo {text}"), "outside": f"kill -{name} $(tail -n 1 {shlex.quote(str(servers))})"}
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-@system
-def test_one_process_serves_a_session_and_ends_with_it(watched, servers, data):
-    played = watched(bash("echo one"), prompt("/clear"), prompt("Again."), client.subagent(bash("echo two")))
-    (pid,) = servers.read_text().split()
-    assert not told(played)
-    assert played["stderr"] == ""
-    assert totals()["runs"] == 2
-    assert wait_for(lambda: not is_running(pid))
-
-
-@system
-def test_the_process_ends_when_claude_code_is_killed(watched, home, project, servers):
-    pid = shlex.quote(str(home / "pid"))
-    wrapper = ["sh", "-c", 'echo $$ > "$0"; exec "$@"', home / "pid"]
-    played = watched({**bash("true"), "outside": f"kill -KILL $(cat {pid})"}, plain=True, wrapper=wrapper)
-    assert played["code"] == -9
-    assert wait_for(lambda: not is_running(servers.read_text().strip()))
-
-
-@system
-def test_a_process_that_dies_is_started_again(watched, project, servers):
-    played = watched(signalling("KILL", servers, "one"), FAILS, FAILS, FAILS)
-    assert played["calls"][0]["text"] == "one"
-    assert attempts(project) == 2
-    assert len(servers.read_text().split()) == 2
-    assert not told(played)[:-1]
-
-
-@system
-@pytest.mark.logs_errors
-def test_a_process_that_hangs_is_killed_and_what_it_missed_blocks_nothing(watched, project, servers, data):
-    fix = {**signalling("STOP", servers, ""), **call("Write", file_path="fix.txt", content="fixed")}
-    watched(FAILS, FAILS, fix, FAILS, FAILS, FAILS)
-    hung, _ = servers.read_text().split()
-    assert (project / "fix.txt").exists()
-    assert attempts(project) == 4
-    assert not is_running(hung)
-    assert "did not answer in time" in (data / "errors.log").read_text()
-
-
-@system
-@pytest.mark.logs_errors
-@pytest.mark.parametrize("signal", ["STOP", "KILL"])
-def test_good_answers_make_up_for_failures(watched, project, servers, signal):
-    rounds = [[signalling(signal, servers, lap), *(bash(f"touch {lap}{name}") for name in "abc")] for lap in range(5)]
-    watched(*[step for steps in rounds for step in steps], *[FAILS] * 3)
-    assert len(servers.read_text().split()) == 6
-    assert attempts(project) == 2
-
-
-@system
-@pytest.mark.logs_errors
-def test_restarts_are_bounded_and_the_person_is_told_once(watched, project, servers):
-    played = watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 4)
-    assert [made["text"] for made in played["calls"][:4]] == ["0", "1", "2", "3"]
-    assert attempts(project) == 4
-    (line,) = told(played)
-    assert len(servers.read_text().split()) == 4
-    assert "failed 4 times" in line
-
-
-@system
-@pytest.mark.logs_errors
-def test_a_plugin_that_has_given_up_says_so_under_print_and_logs_it(watched, servers, data):
-    played = watched(*[signalling("KILL", servers, number) for number in range(4)], say("All done."), plain=True)
-    assert played["events"] == ["All done.\n"]
-    assert played["code"] == 0
-    assert played["stderr"].count("overloop: the plugin is off: its process failed 4 times") == 1
-    assert "failed 4 times" in only_error(data)
-
-
-@system
-@pytest.mark.logs_errors
-def test_a_plugin_that_has_given_up_does_not_claim_to_guard(watched, look, servers, data):
-    with look() as claude:
-        claude.turn("Count.", *[signalling("KILL", servers, number) for number in range(4)], until="failed 4 times")
-        assert "failed 4 times" in only_error(data)
-        assert "is guarding" not in screen.unwrapped(claude.turn("/overloop", until="the plugin is off"))
-        assert "is guarding" not in screen.unwrapped(claude.turn("/overloop resume", until="the plugin is off"))
-
-
 @pytest.fixture
 def no_python(home):
     """A PATH with nothing on it but the stub that stands in for a missing Python."""
@@ -177,7 +40,7 @@ def no_python(home):
 @pytest.mark.logs_errors
 def test_without_python_it_says_so_once_and_lets_everything_through(play, project, no_python):
     played = play(*[FAILS] * 4, prompt("Again."), FAILS, prompt("/overloop"), env=no_python)
-    (line,) = told(played)
+    (line,) = told_by_plugin(played)
     assert "found no Python 3.9 or newer" in line
     assert answer_to_command(played) == f"overloop: {line}"
     assert attempts(project) == 5
@@ -197,7 +60,7 @@ def test_without_python_it_says_so_under_print_and_doctor_finds_it_in_the_log(pl
 @system
 @pytest.mark.logs_errors
 def test_without_python_the_log_is_in_the_data_folder_that_the_settings_name(play, home, no_python):
-    change_settings(home, env={"OVERLOOP_HOME": "~/other data"})
+    add_settings(home / ".claude" / "settings.json", env={"OVERLOOP_HOME": "~/other data"})
     play(env=no_python)
     assert "found no Python" in only_error(home / "other data")
 
@@ -208,25 +71,13 @@ def test_a_parent_whose_plugin_is_off_does_not_speak_for_its_child(play):
 
 
 @system
-def test_python_is_found_once_past_an_old_one_and_through_a_shim(watched, home, project, servers):
-    old = TOOLS / "python-3.8" / "bin" / "python3"
-    need(old.exists(), "there is no Python 3.8 in .tools; .ci/run installs it")
-    uses = shlex.quote(str(home / "uses"))
-    program(home / "bin" / "python3", f'echo old >> {uses}; exec {shlex.quote(str(old))} "$@"')
-    path = program(home / "bin" / "python", f'echo shim >> {uses}; exec {shlex.quote(sys.executable)} "$@"')
-    watched(signalling("KILL", servers, "one"), FAILS, FAILS, FAILS, env={"PATH": f"{path}:/usr/bin:/bin"})
-    assert attempts(project) == 2
-    assert (home / "uses").read_text() == "old\nshim\n"
-
-
-@system
 def test_an_event_of_several_megabytes_is_judged(play, project):
     (project / "big.txt").write_text("\U0001f600 a line\n" * 400000, "utf-8")
     edit = call("Edit", file_path="big.txt", old_string="first", new_string="second")
     played = play(bash("echo first >> big.txt"), edit, FAILS, FAILS, FAILS)
     assert (project / "big.txt").read_text("utf-8").endswith("second\n")
     assert attempts(project) == 2
-    assert not any("failed" in line for line in told(played))
+    assert not any("failed" in line for line in told_by_plugin(played))
 
 
 @system
@@ -267,17 +118,9 @@ def test_with_both_routes_a_call_is_judged_and_announced_once(play, project):
     assert played["calls"][2]["context"].count("overloop:") == 1
     (from_hooks,) = [event["content"] for event in played["events"] if event.get("subtype") == "informational"]
     assert from_hooks.count("Loops: 1 (1 block") == 1
-    assert len(told(played)) == 2
+    assert len(told_by_plugin(played)) == 2
     assert played["stderr"].count("overloop: ") == 1
     assert (totals()["runs"], totals()["halts"]) == (2, 1)
-
-
-@system
-@pytest.mark.logs_errors
-def test_the_settings_hooks_take_over_when_the_plugin_gives_up(watched, project, servers):
-    assert cli("install").code == 0
-    watched(*[signalling("KILL", servers, number) for number in range(4)], *[FAILS] * 3)
-    assert attempts(project) == 2
 
 
 @system
@@ -323,76 +166,6 @@ def test_the_persons_own_command_lifts_a_block(look, project):
         claude.turn("Deploy.", FAILS, FAILS, say("Stuck."), until="Stuck.")
         claude.turn("!touch fixed", FAILS, say("Tried."), until="Tried.")
     assert attempts(project) == 3
-
-
-@system
-def test_an_interrupt_leaves_the_process_alone(watched, look, project, servers):
-    with look() as claude:
-        claude.ask({"script": [bash("touch started; sleep 100")]})
-        claude.control("send-keys", "-l", "Wait.")
-        claude.wait_until(lambda: claude.press("Enter") or (project / "started").exists(), "the call")
-        claude.press("Escape")
-        claude.wait_for("Interrupted")
-        claude.turn("Deploy.", *[FAILS] * 3, say("Stuck."), until="Stuck.")
-    assert attempts(project) == 2
-    assert len(servers.read_text().split()) == 1
-
-
-@system
-def test_a_variable_that_is_set_during_a_session_counts(watched, look, home, project, servers):
-    with look() as claude:
-        claude.turn("Hello.", say("Ready."), until="Ready.")
-        change_settings(home, env={"OVERLOOP_MODE": "warn"})
-        claude.wait_until(lambda: not is_running(servers.read_text().split()[0]), "the old process to end")
-        claude.turn("Deploy.", *[FAILS] * 3, say("Warned."), until="Warned.")
-    assert attempts(project) == 3
-
-
-def status(word):
-    """A call that prints a long status, which someone else has just set."""
-    return {**bash("cat status"), "outside": f"(seq 300; echo {word}) > status"}
-
-
-def was_withheld(made):
-    return "identical to the one you got" in made["text"]
-
-
-@system
-def test_a_change_of_settings_loses_nothing(watched, home, servers):
-    edit = home / "edited.json"
-    edit.write_text((home / ".claude" / "settings.json").read_text().replace("{", '{"env": {"EDITED": "1"},', 1))
-    copy = shlex.join(["cp", str(edit), str(home / ".claude" / "settings.json")])
-    wait = f"timeout 60 tail --pid=$(head -n 1 {shlex.quote(str(servers))}) -f /dev/null"
-    other = bash("seq 1000 1300")
-    played = watched(
-        status("PASSED"), status("BROKEN"), other, {**other, "outside": f"{copy}; {wait}"}, status("PASSED")
-    )
-    assert len(servers.read_text().split()) == 2
-    assert [was_withheld(made) for made in played["calls"]] == [False, False, False, True, False]
-
-
-@system
-def test_after_a_kill_nothing_counts_as_shown(watched, servers):
-    lull = [bash(f"echo {number}") for number in range(11)]  # Long enough for any save that is made only now and then.
-    played = watched(status("PASSED"), *lull, status("BROKEN"), signalling("KILL", servers, "one"), status("PASSED"))
-    assert played["calls"][-1]["text"].endswith("PASSED")
-
-
-@system
-def test_after_the_plugin_was_disabled_for_a_while_nothing_counts_as_shown(look, home, project):
-    def gate(name):
-        return bash(f"touch before-{name}; until [ -e after-{name} ]; do sleep 0.2; done")
-
-    steps = [status("PASSED"), gate("disable"), status("BROKEN"), gate("enable"), status("PASSED"), status("PASSED")]
-    with look() as claude:
-        claude.turn("Watch.", client.subagent(*steps, background=True), say("Started."), until="Started.")
-        for switch in ("disable", "enable"):
-            wait_for((project / f"before-{switch}").exists)
-            plugin_route.claude(home, project, "plugin", switch, "overloop")
-            claude.turn("/reload-plugins", until="Reloaded")
-            (project / f"after-{switch}").touch()
-        wait_for(lambda: len(calls := claude.model()["calls"]) > len(steps) and calls[-1]["text"])
-        assert [was_withheld(made) for made in claude.model()["calls"][-2:]] == [False, True]
 
 
 @system
