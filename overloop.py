@@ -126,6 +126,8 @@ if TYPE_CHECKING:
     Action = Literal["replace", "warn", "ask", "deny", "halt"]
     Message = list[tuple["Call", "Step", "Result"]]
 
+SURE, DOUBTFUL, PATIENT, WAITING = range(4)
+
 
 class Traits(Record):
     """What a use of a tool says of itself. A `Call` has these whole, and its `Step` keeps them short and masked."""
@@ -141,6 +143,22 @@ class Traits(Record):
     writes_a_file: bool = False
     depends_on_outside: bool = False  # What it gives can change with no change in the project.
     overrules: bool = False  # The model says that this attempt will differ.
+
+
+class Streak(Record):
+    """The attempts in a row at one call that gave one result, with the same work between each and the next."""
+
+    attempts: int = 0
+    messages: int = 0  # That made those attempts. Within one message, the model could not learn from a result.
+    result_print: str = ""
+    work: Sequence[tuple[str, str]] = ()  # For a cycle: the other calls of a lap, and their results.
+    rule: Literal["repeat", "cycle"] = "repeat"
+    lap_tier: int = SURE  # By the last lap alone.
+    tier: int = SURE  # The more patient of the last two laps'.
+    first_call: int = 0
+    first_time: float = 0.0
+    last_message: int = 0
+    was_blocked: bool = False
 
 
 class Step(Traits):
@@ -160,7 +178,7 @@ class Step(Traits):
     was_invited: bool = False  # The agent was told to make it again.
     file_stamp: str = ""  # For a file read, it changes when the file does.
     lines: tuple[int, int] | None = None
-    streak: Streak | None = None  # The attempts that led up to it. So a count outlasts the bounded history.
+    streak: Streak = Streak()  # The attempts that led up to it. So a count outlasts the bounded history.
     is_in_doubt: bool = False  # Something that overloop cannot see into may have changed what it gives.
 
     # Its result
@@ -337,7 +355,6 @@ class Guard(Record):
 
 # ---- The loop guard: repeats and cycles
 
-SURE, DOUBTFUL, PATIENT, WAITING = range(4)
 PATIENT_WARN = 10  # Model messages.
 PATIENT_BLOCK = 20
 LONGEST_WAIT = HOUR
@@ -355,22 +372,6 @@ ADVICE = {
     "refused": "Do the work another way, or tell the user what you need.",
     "no-news": "Act on what you know, or tell the user what is missing.",
 }
-
-
-class Streak(Record):
-    """The attempts in a row at one call that gave one result, with the same work between each and the next."""
-
-    work: list[tuple[str, str]]  # For a cycle: the other calls of a lap, and their results.
-    rule: Literal["repeat", "cycle"]
-    result_print: str
-    lap_tier: int  # By the last lap alone.
-    tier: int  # The more patient of the last two laps'.
-    first_call: int
-    first_time: float
-    last_message: int
-    attempts: int = 1
-    messages: int = 1  # That made those attempts. Within one message, the model could not learn from a result.
-    was_blocked: bool = False
 
 
 def lap_before(steps: list[Step], step: Step) -> list[Step]:
@@ -418,6 +419,8 @@ def streak_before(scene: Scene, steps: list[Step], step: Step) -> Streak | None:
     if tier >= PATIENT and any(other.is_fresh for other in lap[1:]):
         return None  # Another call has shown something new, which may be this one's doing.
     streak = Streak(
+        attempts=1,
+        messages=1,
         work=[other.trace() for other in work],
         rule="cycle" if progress else "repeat",
         result_print=last.result_print,
@@ -428,7 +431,7 @@ def streak_before(scene: Scene, steps: list[Step], step: Step) -> Streak | None:
         last_message=last.message,
     )
     earlier = last.streak
-    if earlier and earlier.work == streak.work and last.result_print in ("", earlier.result_print):
+    if earlier.attempts and earlier.work == streak.work and last.result_print in ("", earlier.result_print):
         streak.tier = max(tier, earlier.lap_tier)
         streak.first_call = earlier.first_call
         streak.first_time = earlier.first_time
@@ -441,22 +444,22 @@ def streak_before(scene: Scene, steps: list[Step], step: Step) -> Streak | None:
 def standing_streak(steps: list[Step], step: Step) -> Streak | None:
     """Return the streak for which a call's last attempt was blocked, if the agent has done nothing new since."""
     last = next((other for other in reversed(steps) if other.call_print == step.call_print), step)
-    if not last.streak or last.stopped_by != "loop" or last.file_stamp != step.file_stamp:
+    if last.stopped_by != "loop" or last.file_stamp != step.file_stamp:
         return None
     news = [other for other in steps[steps.index(last) + 1 :] if other.is_progress_for(step) or other.waits]
     return last.streak if all(other.trace() in last.streak.work for other in news) else None
 
 
-def is_sure(streak: Streak, step: Step) -> bool:
-    return streak.tier == SURE and not step.overrules and not step.is_in_doubt
+def is_sure(step: Step) -> bool:
+    return step.streak.tier == SURE and not step.overrules and not step.is_in_doubt
 
 
-def is_due(config: Config, streak: Streak, step: Step) -> bool:
+def is_due(config: Config, step: Step) -> bool:
     """Tell whether a streak is as long as its tier allows, so that the call is to be blocked before it runs."""
-    threshold = config.loop_threshold
+    streak, threshold = step.streak, config.loop_threshold
     if streak.work and streak.attempts < 2:
         return False
-    if is_sure(streak, step):
+    if is_sure(step):
         return streak.attempts + 1 >= threshold
     if streak.tier <= DOUBTFUL:
         return streak.attempts + 1 >= 2 * threshold and streak.messages >= threshold  # So it was warned.
@@ -464,23 +467,24 @@ def is_due(config: Config, streak: Streak, step: Step) -> bool:
     return streak.messages >= max(PATIENT_BLOCK, 2 * threshold) and not may_yet_end
 
 
-def deserves_warning(config: Config, streak: Streak, step: Step) -> bool:
+def deserves_warning(config: Config, step: Step) -> bool:
     """Tell whether a call that has run has made its streak long enough for a warning. A sure one gets none."""
+    streak = step.streak
     has_grown = streak.result_print == step.result_print and streak.last_message != step.message
     needed = max(PATIENT_WARN, config.loop_threshold) if streak.tier >= PATIENT else config.loop_threshold - 1
     is_first_lap = bool(streak.work) and streak.attempts < 2
-    return has_grown and streak.messages >= needed and not is_first_lap and not is_sure(streak, step)
+    return has_grown and streak.messages >= needed and not is_first_lap and not is_sure(step)
 
 
-def is_in_doubt(scene: Scene, streak: Streak, steps: list[Step], step: Step) -> bool:
+def is_in_doubt(scene: Scene, steps: list[Step], step: Step) -> bool:
     """Tell whether another agent, a background task or the person may have changed what a call gives."""
-    if step.effect != "noop" and scene.session.team.has_others_busy(scene.origin.agent, streak.first_time):
+    if step.effect != "noop" and scene.session.team.has_others_busy(scene.origin.agent, step.streak.first_time):
         return True
     commands = [other for other in steps if other.role == "shell" and other.is_progress_for(step)]
     if not scene.host.reports_messages and any(other.status == "running" for other in commands):
         return True  # Such a host may leave a slow command running, and say nothing until it ends.
     lap = lap_before(steps, step)
-    if streak.tier != SURE or not lap or step.effect == "noop" or not is_due(scene.config, streak, step):
+    if step.streak.tier != SURE or not lap or step.effect == "noop" or not is_due(scene.config, step):
         return False
     # A sure block is rare, so it can afford a look at the disk, for a change after the lap's own edits. A command may
     # write the files that its error names, so those count only from its end.
@@ -504,9 +508,9 @@ def loop_finding(rule: str, step: Step, first_call: int, summary: str, brief: st
     )
 
 
-def streak_finding(streak: Streak, steps: list[Step], step: Step) -> Finding:
+def streak_finding(steps: list[Step], step: Step) -> Finding:
     """Word the `repeat` or the `cycle` rule."""
-    lap = lap_before(steps, step)
+    streak, lap = step.streak, lap_before(steps, step)
     last = lap[0] if lap else step
     count = times(streak.attempts + (step.status != "running"))
     if streak.work:
@@ -666,17 +670,17 @@ class Loops(Guard):
     """
 
     def before(self, scene: Scene, call: Call, step: Step) -> Finding | None:
-        if not step.streak or step.is_excluded or step.was_invited or not is_due(scene.config, step.streak, step):
+        if step.is_excluded or step.was_invited or not is_due(scene.config, step):
             return None
-        finding = streak_finding(step.streak, scene.history.timeline.before(step), step)
+        finding = streak_finding(scene.history.timeline.before(step), step)
         finding.action = "deny"
-        if is_sure(step.streak, step) and step.role == "shell" and step.effect != "noop":
+        if is_sure(step) and step.role == "shell" and step.effect != "noop":
             finding.advice = f"{finding.advice} {scene.host.overrule_hint}".rstrip()
         return finding
 
     def after(self, scene: Scene, message: Message) -> Finding | None:
         for _, step, _ in message:
-            was_right = step.streak and step.streak.was_blocked and step.result_print != step.streak.result_print
+            was_right = step.streak.was_blocked and step.result_print != step.streak.result_print
             if step.overrules and was_right and not step.never_ran():
                 scene.count("loop", overruled=1)
         return next(filter(None, (self.review(scene, step) for _, step, _ in reversed(message))), None)
@@ -689,8 +693,8 @@ class Loops(Guard):
         if step.never_ran() or step.is_excluded:
             return None
         if not step.was_rejected():
-            if step.streak and not step.was_invited and deserves_warning(scene.config, step.streak, step):
-                return streak_finding(step.streak, earlier, step)
+            if not step.was_invited and deserves_warning(scene.config, step):
+                return streak_finding(earlier, step)
             if finding := find_same_error(steps):
                 return finding
         return find_similar(scene.config, steps, scene.world.likeness) or find_no_news(steps)
@@ -797,7 +801,7 @@ class Reads(Guard):
         return scene.host.can_dedupe and scene.config.dedup_enabled and listed(call.tool, scene.config.dedup_tools)
 
     def before(self, scene: Scene, call: Call, step: Step) -> Finding | None:
-        if step.was_invited or not self.covers(scene, call) or (step.streak and step.streak.attempts > 1):
+        if step.was_invited or not self.covers(scene, call) or step.streak.attempts > 1:
             return None
         if call.role == "fetch":
             return self.find_fetch(scene, step)
@@ -1708,14 +1712,14 @@ class Timeline(Record):
             step.found_change = bool(stamps) and stamps[-1] not in ("", view.stamp)
         if streak := standing_streak(steps, step) or streak_before(scene, steps, step):
             step.streak = streak
-            step.is_in_doubt = is_in_doubt(scene, streak, steps, step)
+            step.is_in_doubt = is_in_doubt(scene, steps, step)
         return step
 
     def stop(self, scene: Scene, stop: Finding) -> None:
         """Note that a call was blocked, or put to the person."""
         step = stop.step
         step.stopped_by = stop.guard
-        if step.streak and stop.guard == "loop":
+        if stop.guard == "loop":
             step.streak.was_blocked = True
         if stop.action != "ask":
             step.status = "blocked"
@@ -4062,7 +4066,7 @@ STATE_BYTES = 240 << 10
 SMALL_HISTORY = 2100  # Bytes below which a history is not shrunk. That holds two calls, for a hundred agents at once.
 SMALL_LOOPING_HISTORY = 8000
 ENTRY_BYTES = 35  # What a history's key and floor add to it.
-STATE_VERSION = 6  # Raise it when a field of a Record is renamed or changes its meaning.
+STATE_VERSION = 7  # Raise it when a field of a Record is renamed or changes its meaning.
 MARSHAL_VERSION = 4  # The newest that every supported Python reads, so hooks on different Pythons share their state.
 
 
@@ -4182,7 +4186,7 @@ class State:
 
     def packed_histories(self, room: int) -> dict[str, tuple[int, bytes]]:
         """Return all histories in so many bytes. Large and idle ones shrink first, and only then is any dropped."""
-        may_be_looping = any(step.streak and not step.streak.work for step in self.history.timeline.steps[-4:])
+        may_be_looping = any(step.streak.attempts and not step.streak.work for step in self.history.timeline.steps[-4:])
         own = SMALL_LOOPING_HISTORY if may_be_looping else SMALL_HISTORY, pack(self.history)
         packed = {**self.others, self.key: own}
         while packed and sum(len(body) + ENTRY_BYTES for _, body in packed.values()) > room:
