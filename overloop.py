@@ -162,7 +162,10 @@ class Streak(Record):
 
 
 class Step(Traits):
-    """One entry in an agent's history: a call with what came of it, or a mark. Only the `Timeline` writes to one."""
+    """One entry in an agent's history: a call with what came of it, or a mark. Only the `Timeline` writes to one.
+
+    A mark keeps the defaults, so to a streak it is an action whose result is never known.
+    """
 
     nested = ("streak",)
     mark: Mark | None = None
@@ -232,9 +235,8 @@ class Step(Traits):
         return self.status == "rejected" or (self.status == "failed" and self.effect == "edit")
 
     def may_have_changed_something(self) -> bool:
-        if self.mark or self.found_change:
-            return True
-        return self.effect in ("act", "edit") and self.status != "blocked" and not self.was_rejected()
+        has_acted = self.effect in ("act", "edit") and self.status != "blocked" and not self.was_rejected()
+        return has_acted or self.found_change
 
     def is_progress_for(self, later: Step) -> bool:
         """Tell whether this step may have changed what a later call gives."""
@@ -413,7 +415,7 @@ def streak_before(scene: Scene, steps: list[Step], step: Step) -> Streak | None:
     work = progress = [other for other in lap[1:] if other.is_progress_for(step)]
     if last.status == "failed" and not last.is_silent:  # Then a variant of the call that fails alike is no work.
         work = [other for other in progress if (other.status, other.result_print) != ("failed", last.result_print)]
-    if any(other.mark or other.found_change or other.status == "running" or other.never_ran() for other in work):
+    if any(other.found_change or other.status == "running" or other.never_ran() for other in work):
         return None
     tier = tier_of(scene.config, lap, work, step)
     if tier >= PATIENT and any(other.is_fresh for other in lap[1:]):
@@ -468,12 +470,12 @@ def is_due(config: Config, step: Step) -> bool:
 
 
 def deserves_warning(config: Config, step: Step) -> bool:
-    """Tell whether a call that has run has made its streak long enough for a warning. A sure one gets none."""
+    """Tell whether a call that has run has made its streak long enough for a warning. A sure one is due first."""
     streak = step.streak
     has_grown = streak.result_print == step.result_print and streak.last_message != step.message
     needed = max(PATIENT_WARN, config.loop_threshold) if streak.tier >= PATIENT else config.loop_threshold - 1
     is_first_lap = bool(streak.work) and streak.attempts < 2
-    return has_grown and streak.messages >= needed and not is_first_lap and not is_sure(step)
+    return has_grown and streak.messages >= needed and not is_first_lap
 
 
 def is_in_doubt(scene: Scene, steps: list[Step], step: Step) -> bool:
@@ -548,9 +550,9 @@ def calls_since(steps: list[Step], ends: Callable[[Step], bool], with_refused: b
     """Return the calls that ran after the last step for which `ends` holds."""
     calls = []
     for step in reversed(steps):
-        if step.status != "blocked" and ends(step):
+        if ends(step):
             break
-        if not step.mark and (not step.never_ran() or (with_refused and step.status != "blocked")):
+        if not step.mark and (with_refused or not step.never_ran()):
             calls.append(step)
     return calls[::-1]
 
@@ -1429,7 +1431,7 @@ class Engine(Scene):
         if self.origin.agent and not self.host.shows_subagent_notes:
             self.session.untold = [*self.session.untold, *self.decision.for_person][-5:]
             self.decision.for_person = []
-        elif self.session.untold and events[-1].kind in ("delivered", "prompt", "notification", "turn-ended"):
+        elif events[-1].kind in ("delivered", "prompt", "notification", "turn-ended"):
             self.decision.for_person[:0] = self.session.untold
             self.session.untold = ()
         return self.decision
@@ -1488,8 +1490,6 @@ class Engine(Scene):
             self.history.timeline.replace(replacement)
 
     def message_delivered(self, event: Event) -> None:
-        if not event.calls:
-            return
         self.notice_unannounced_turn()
         policy = self.history.policy
         message = self.history.timeline.deliver(self, event.calls)
@@ -1619,7 +1619,7 @@ def step_of(call: Call, config: Config, world: World) -> Step:
     """Return what the history keeps of a call."""
     whole = call.input if len(call.input) <= 12 else {"input": call.input}
     arguments = {key[:40]: shorten(value, world, key) for key, value in whole.items()}
-    commands = [call.command.strip(), *call.parts] if call.command and config.loop_exclude_commands else []
+    commands = [call.command.strip(), *call.parts] if call.command else []
     is_listed = any(listed(command, config.loop_exclude_commands) for command in commands)
     return Step(
         time=world.now,
@@ -1749,8 +1749,7 @@ class Timeline(Record):
                 result.status = "refused"
             if step.status == "running":
                 self.settle(scene, call, step, result)
-            if not step.never_ran():
-                step.shown_chars = max(step.shown_chars, result.shown_chars)
+            step.shown_chars = max(step.shown_chars, result.shown_chars)
             message.append((call, step, result))
         self.messages += 1
         return message
@@ -1789,7 +1788,7 @@ class Timeline(Record):
             step.key_line = one_line(step.excerpt.strip().partition("\n")[0], 160)
         elif step.status == "failed":
             self.record_failure(world, call, step, result, text)
-        if step.size > EXCERPT_CHARS or result.saved_path:
+        if step.size > EXCERPT_CHARS:
             start, ending = step.excerpt[:160], world.conceal(text[-CONCEALED_CHARS:])[-300:]
             if step.status == "failed":
                 start, ending = start.partition("\n")[0], step.key_line
@@ -1869,8 +1868,6 @@ def digest(data: str | bytes) -> str:
 
 def printable(text: str, keep: str = "") -> str:
     """Escape whatever could steer a terminal."""
-    if text.isprintable():
-        return text
     return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
 
 
@@ -2351,7 +2348,7 @@ def survey_of(result: Result, world: World) -> Survey:
     taken = 0
     for chunk in world.chunks(result):
         hasher.update(chunk)
-        survey.chars += len(chunk if chunk.isascii() else chunk.translate(None, CONTINUATIONS))
+        survey.chars += len(chunk.translate(None, CONTINUATIONS))
         ending.append((survey.line_count + 1, chunk))
         survey.line_count += chunk.count(b"\n")
         if len(ending) <= 2:
@@ -2364,7 +2361,7 @@ def survey_of(result: Result, world: World) -> Survey:
     for first, passage in passages + ending:
         for number, line in enumerate(screen_lines(passage.decode("utf-8", "replace")), first):
             known = survey.lines.get(number, "")
-            if line and line != known:  # A line may go on in the next chunk, or lie in two passages.
+            if line != known:  # A line may go on in the next chunk, or lie in two passages.
                 survey.lines[number] = clipped(known + line, PREVIEW_CHARS)
     survey.line_count = max([survey.line_count, *survey.lines])
     survey.fingerprint = hasher.hexdigest()

@@ -322,7 +322,8 @@ class Replay:
             call = overloop.call_of(recorded.tool, recorded.input, recorded.cwd, recorded.id)
             if (shown := self.play(call, recorded, agent)) is not None:
                 delivered.append((call, delivered_result(recorded, shown)))
-        self.send(Event(kind="delivered", calls=delivered), agent)
+        if delivered:
+            self.send(Event(kind="delivered", calls=delivered), agent)
 
     def enter_moment_of(self, recorded: Recorded) -> None:
         """Set the world and the host to what they were when a call was made."""
