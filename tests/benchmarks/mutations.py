@@ -164,4 +164,5 @@ if __name__ == "__main__":
     os.chdir(ROOT)
     with tempfile.TemporaryDirectory() as scratch:
         plugin = Mutations(parser.parse_args(), Path(scratch))
-        sys.exit(pytest.main(["-q", "-m", "not system", *TESTS], plugins=[plugin]))
+        options = ["-q", "-m", "not system", f"--basetemp={scratch}/tests", "-o", "tmp_path_retention_policy=failed"]
+        sys.exit(pytest.main([*options, *TESTS], plugins=[plugin]))
