@@ -234,3 +234,9 @@ def test_a_call_that_is_rejected_after_its_start_counts_once(agent):
 def test_a_budget_in_dollars_says_nothing_while_it_can_count(agent):
     configure(budget_usd=5)
     assert agent.bash("ls", "a").person == ""
+
+
+def test_a_call_that_was_cancelled_before_its_start_is_not_counted(agent):
+    configure(budget_calls=1)
+    agent.refused("Bash", {"command": "make"}, "<tool_use_error>Sibling tool call errored</tool_use_error>")
+    assert agent.bash("touch a").ran

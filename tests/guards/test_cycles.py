@@ -1,7 +1,7 @@
 """The `cycle` rule: several calls that come round with the same results."""
 
 import pytest
-from guarding import TEST_FAILS, actions
+from guarding import TEST_FAILS, actions, mcp
 from support import LONG, configure
 
 
@@ -69,3 +69,10 @@ def test_at_the_lowest_threshold_one_lap_is_still_no_cycle(agent):
 def test_one_blocked_call_of_a_cycle_does_not_lift_the_block_on_another(agent):
     results = [agent.bash(name, f"Exit code 1\nerror: no {name}") for _ in range(5) for name in ("make", "tox")]
     assert [result.ran for result in results[6:]] == [False] * 4
+
+
+def test_a_failure_in_the_words_of_another_calls_success_is_work(agent):
+    for _ in range(3):
+        success = mcp(agent, LONG[:300])
+        mcp(agent, LONG[:300], tool="mcp__jobs__cancel", failed=True)
+    assert "the same 2 calls have gone round" in success.context

@@ -185,3 +185,11 @@ def test_what_changed_nothing_casts_no_doubt(agent, meanwhile):
 def test_a_process_that_failed_to_start_casts_no_doubt(agent):
     agent.bash("docker compose up -d", "Exit code 1\nno configuration file")
     assert agent.fail(times=3)[2] == "deny"
+
+
+def test_a_spent_budget_is_no_block_to_overrule(agent):
+    configure(budget_calls=1)
+    assert [agent.bash(f"touch {name}").ran for name in "ab"] == [True, False]
+    agent.prompt()
+    agent.bash("make deploy", "Deployed.", description=AGAIN)
+    assert totals()["overruled"] == 0

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from guarding import stored_calls
 from support import LONG, build_log, configure, totals
 
 import overloop
@@ -89,3 +90,9 @@ def test_a_host_may_forbid_both_notes_and_previews(monkeypatch, project):
     (project / "a").write_text(LONG)
     assert [use("show", os.path.abspath("a"), LONG) for _ in range(2)] == ["", ""]
     assert use("run", "make", build_log(25000)) == ""
+
+
+def test_a_blocked_call_has_no_more_events_so_those_of_a_later_attempt_are_not_its_own():
+    for command in ["make", "make", "make", "touch Makefile", "make"]:
+        use("run", command, "no rule", command == "make")
+    assert [step.was_delivered for step in stored_calls("c")] == [True, True, False, True, True]

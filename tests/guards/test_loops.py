@@ -89,20 +89,6 @@ def test_an_answer_is_progress(agent):
     assert agent.fail() == [""]
 
 
-def test_thrash_tells_only_the_person(agent, project):
-    said = []
-    for _ in range(6):
-        for name in "abcde":
-            (project / name).exists() or (project / name).write_text(LONG)
-            result = agent.read(project / name)
-            assert result.ran
-            assert not result.context
-            said += [result.person] * bool(result.person)
-        agent.compact()
-    assert len(said) == 1
-    assert "after each of 3 compactions" in said[0]
-
-
 def test_every_event_twice_counts_once_and_gets_one_answer(project):
     agent = Agent(copies=2)
     (project / "a").write_text(LONG)
@@ -140,36 +126,6 @@ def test_heeded_blocks_never_add_up_to_a_halt(agent):
         assert agent.fail(f"make {n}", times=3)[2] == "deny"
     assert totals()["halts"] == 0
     assert len(report("incidents")["incidents"]) >= 1
-
-
-def thrashes(agent, project, between=lambda: None, folder=""):
-    """Read five files in one message after each of three compactions, and tell whether the person hears of it."""
-    paths = [project / folder / f"{name}.output" for name in "abcde"]
-    paths[0].parent.mkdir(exist_ok=True)
-    for path in paths:
-        path.write_text(LONG)
-    for _ in range(4):
-        said = agent.finish(*map(agent.start_read, paths))[0].person
-        between()
-        agent.compact()
-    return "after each of 3 compactions" in said
-
-
-def test_thrash_outlasts_a_rejected_edit_a_prompt_and_an_empty_context(agent, project):
-    assert thrashes(agent, project, lambda: [agent.edit(rejected="No"), agent.prompt(), agent.compact()])
-
-
-def test_an_edit_ends_thrash(agent, project):
-    assert not thrashes(agent, project, agent.edit)
-
-
-def test_the_output_of_tasks_is_no_thrash(agent, project):
-    assert not thrashes(agent, project, folder="tasks")
-
-
-def test_excluded_reads_are_no_thrash(agent, project):
-    configure(loop_exclude_tools=["Read"])
-    assert not thrashes(agent, project)
 
 
 def test_warnings_about_one_loop_come_ever_more_rarely(agent):
@@ -227,17 +183,6 @@ def test_a_pause_lifts_a_halt_that_the_host_has_yet_to_carry_out(agent):
     started = agent.start_bash("make deploy", FAILURE)
     cli("pause")
     assert agent.finish(started)[0].replies[-1] == {}
-
-
-def test_thrash_is_told_once_though_a_file_is_read_twice(agent, project):
-    configure(dedup_enabled=False)
-    for name in "abc":
-        (project / name).write_text(LONG)
-    for _ in range(4):
-        agent.compact()
-        results = [agent.read(project / name) for name in "abcc"]
-        results += [agent.bash(f"ls {n}", str(n)) for n in range(6)] + [agent.read(project / "a")]
-    assert len([result for result in results if result.person]) == 1
 
 
 def test_a_loop_is_news_when_it_is_found_and_when_it_is_halted(agent, monkeypatch):

@@ -97,3 +97,9 @@ def test_only_calls_that_ran_are_counted(agent):
 
 def test_rejected_edits_are_no_lack_of_news(agent):
     assert first_no_news([agent.edit(f"{n}.py", rejected="Read it first") for n in range(12)]) is None
+
+
+def test_a_call_that_brings_news_is_not_warned_of_for_those_before_it(agent):
+    for n in range(13):
+        agent.bash(f"grep -r name{n} src")
+    assert agent.bash("grep -r found src", "src/a.py").context == ""

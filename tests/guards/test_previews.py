@@ -271,3 +271,9 @@ def test_a_passing_line_and_a_ruler_are_worth_less_than_a_plain_line():
 
 def test_room_is_not_filled_for_its_own_sake(agent):
     assert len(agent.bash("make", "\n".join(filler(3000, "ok {} passes"))[:25000]).shown) < 1000
+
+
+def test_the_first_failure_is_kept_to_its_end_though_its_lines_are_alike(agent):
+    frames = filler(18, "    at frame {} of the stack")
+    shown = preview_of(agent, "TypeError: cart is undefined", *frames)
+    assert [frame for frame in frames if frame not in shown] == []

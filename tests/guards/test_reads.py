@@ -310,3 +310,15 @@ def test_to_make_room_reads_are_forgotten_and_invitations_are_kept():
     history.thrash.now["a"] = 1
     history.shrink()
     assert (history.reads.files, list(history.reads.invitations), history.thrash.now) == ({}, ["call"], {})
+
+
+def test_a_read_that_fails_takes_no_lines_from_the_agent(agent, file):
+    agent.read(file)
+    agent.call("Read", {"file_path": str(file), "limit": 9999}, "File content exceeds the limit.", failed=True)
+    assert agent.read(file, limit=300).action == "deny"
+
+
+def test_a_read_that_is_shown_in_an_unknown_form_leaves_no_lines_certain(agent, file):
+    agent.read(file)
+    agent.call("Read", {"file_path": str(file), "limit": 10}, "The lines, in a form of next year.")
+    assert agent.read(file, limit=300).action == ""

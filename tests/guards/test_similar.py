@@ -2,8 +2,10 @@
 
 from functools import partial
 
-from guarding import first_told
-from support import Agent, report
+from guarding import first_told, look_around
+from support import LONG, Agent, report
+
+import overloop
 
 
 def test_near_equal_calls_that_fail_in_different_ways_are_not_similar(agent):
@@ -60,3 +62,33 @@ def test_missing_files_with_near_equal_paths_are_not_similar(agent, project):
 
 def test_near_equal_no_ops_are_told_that_they_do_nothing(agent):
     assert "This call does nothing" in [agent.bash(f": {WORDS} {n}") for n in range(3)][2].context
+
+
+def test_a_repeat_that_a_note_has_invited_is_not_one_of_the_similar(agent):
+    def search(n):
+        return agent.bash(f"grep -r '{WORDS} {n}' src", LONG)
+
+    assert [search(0).action, search(0).action] == ["", "replace"]
+    agent.bash("ls", "a.py")
+    assert first_warning(map(search, [1, 2, 0])) is None
+
+
+def test_a_call_that_never_ran_brings_no_warning_about_those_before_it(agent):
+    for n in range(3):
+        agent.call("WebSearch", {"query": f"{WORDS} {n}"}, "No results")
+    look_around(agent, 5)
+    assert agent.refused("WebSearch", {"query": "other"}, "The user doesn't want to proceed").context == ""
+
+
+def test_near_equal_reads_that_say_pending_get_no_more_than_other_reads(agent):
+    assert first_warning(agent.bash(f"cat {WORDS} {n}", "pending") for n in range(4)) == 3
+
+
+def test_steps_whose_details_were_given_up_for_room_are_like_none():
+    def warning(**details):
+        same = {"tool": "Bash", "status": "ok", "result_print": "same", **details}
+        steps = [overloop.Step(call_print=str(n), message=n, **same) for n in range(3)]
+        return overloop.find_similar(overloop.Config(), steps, overloop.hashed_likeness)
+
+    assert warning(input={"command": "ls"}).rule == "similar"
+    assert warning() is None

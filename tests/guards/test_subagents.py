@@ -1,9 +1,12 @@
 """Loops within subagents, between them, and beside them."""
 
 import hashlib
+import json
 
 import pytest
 from support import FAILURE, Agent, configure
+
+import overloop
 
 
 def delegate(agent, name, task="Fix the build.", status="completed"):
@@ -105,3 +108,18 @@ def test_a_halted_subagent_needs_no_prompt():
     helper = Agent(agent="helper")
     helper.fail(times=5)
     assert "Send a prompt" not in helper.bash("make deploy", FAILURE).stop_reason
+
+
+def test_a_halted_subagent_that_sees_its_own_id_does_not_use_up_the_news(agent):
+    helper = Agent(agent="a1b2")
+    helper.fail(times=6)
+    helper.bash("pwd", "/app/.claude/worktrees/agent-a1b2")
+    assert "was stopped before it finished" in agent.bash("ls", "a.py").context
+
+
+def test_the_last_word_of_a_print_run_names_the_subagent_that_was_halted(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "sdk-cli")
+    Agent(agent="helper").fail(times=6)
+    agent.finish(delegate(agent, "helper"))
+    end = json.dumps({**agent.base, "hook_event_name": "SessionEnd"}).encode()
+    assert 'subagent "fix the build" was stopped' in overloop.respond(end, overloop.ClaudeCode()).stderr

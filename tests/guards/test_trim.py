@@ -286,3 +286,19 @@ def test_an_ordinary_call_is_not_charged(agent):
 def test_a_line_of_a_huge_output_that_has_two_telling_words_is_shown_once(agent, project):
     line = "error: the step has failed"
     assert persisted(agent, project, build_log(4_000_000, line).encode()).shown.count(line) == 1
+
+
+def test_a_failed_log_is_not_trimmed_since_no_hook_can_replace_it(agent):
+    agent.bash("make", f"Exit code 2\n{build_log(15000)}")
+    assert spills() == []
+
+
+def test_a_read_of_a_spill_that_is_refused_is_not_charged(agent):
+    agent.bash("make", build_log(25000))
+    saved = totals()["chars_saved"]
+    agent.refused("Read", {"file_path": spills()[0]["path"]}, "Permission to use Read has been denied.")
+    assert totals()["chars_saved"] == saved
+
+
+def test_nothing_is_sampled_from_a_part_of_a_huge_output_that_tells_of_no_trouble():
+    assert list(overloop.passages_in(LONG.encode())) == []

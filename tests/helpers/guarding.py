@@ -2,6 +2,8 @@
 
 import time
 
+import overloop
+
 REFUSED = "Exit code 7\ncurl: (7) Failed to connect to localhost port 8000: Connection refused"
 TEST_FAILS = "Exit code 1\nFAILED tests/test_cart.py::test_total - assert 41 == 42\n1 failed in 0.31s"
 BIG = "".join(f"line {n:04} of a file that is rather long\n" for n in range(400))
@@ -36,3 +38,12 @@ def first_told(words, results):
 def save_in_editor(path):
     time.sleep(0.02)  # A file's time comes from a coarse clock.
     path.write_text(f"mended at {time.time()}\n")
+
+
+def stored_state(session="session"):
+    return overloop.State(overloop.Origin(session=session), faults=0)
+
+
+def stored_calls(session="session"):
+    """Return the main agent's steps, less its marks."""
+    return [step for step in stored_state(session).history.timeline.steps if not step.mark]

@@ -84,6 +84,9 @@ LOOPS = {
     "same error": lambda agent, _: [
         agent.bash(f"try {n}", f"Exit code 1\n{n}\n{LONG}error: no\n{LONG}") for n in range(4)
     ],
+    "same error in no telling line": lambda agent, _: [
+        agent.bash(f"try {n}", f"Exit code 1\n{LONG}gave up at {n}") for n in range(4)
+    ],
     "rejections": lambda agent, _: [agent.edit(rejected=LONG * 2) for _ in range(8)],
     "polling": lambda agent, _: [agent.bash("sleep 1; gh run view", "running") for _ in range(11)],
     "screenshots": lambda agent, _: [agent.call("mcp__b__shot", {}, *[[{"type": "image"}]] * 2) for _ in range(3)],

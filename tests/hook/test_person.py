@@ -102,6 +102,13 @@ def test_a_subagents_line_waits_for_the_main_agent_where_the_screen_would_hide_i
     assert agent.stop() == ""
 
 
+def test_that_line_waits_for_the_end_of_the_main_agents_message(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "cli")
+    for n in range(10):
+        Agent(agent=f"sub{n}").call("Agent", {"prompt": "Do it."}, "Done")
+    assert ["systemMessage" in reply for reply in agent.bash("ls", "a.py").replies] == [False, False, True]
+
+
 @pytest.fixture
 def end_turn_at(agent, project):
     agent.base["transcript_path"] = str(path := project / "session.jsonl")
@@ -125,6 +132,12 @@ def test_the_context_line_comes_at_each_doubling(end_turn_at):
     assert "250,000 tokens, so each step costs $0.05" in lines[1]
     assert "/compact" in lines[1]
     assert "/clear" in lines[1]
+
+
+def test_the_context_line_is_not_repeated_after_a_turn_of_unknown_size(agent, end_turn_at):
+    end_turn_at(250000)
+    agent.send("Stop", transcript_path="")
+    assert end_turn_at(260000) == ""
 
 
 def test_the_context_line_prices_no_unknown_model_and_can_be_turned_off(end_turn_at):
@@ -267,6 +280,11 @@ def test_excluded_commands(agent, command):
     configure(loop_exclude_commands=["make flaky*"])
     assert agent.fail(command, times=12) == [""] * 12
     assert agent.fail(times=3)[2] == "deny"
+
+
+def test_excluding_every_command_excludes_no_other_tool(agent):
+    configure(loop_exclude_commands=["*"])
+    assert third(agent, "Grep", pattern="(").action == "deny"
 
 
 def test_a_loop_counts_once_and_is_never_a_loss(agent):
