@@ -40,6 +40,9 @@ Any fault lets the call through, and no answer ever says `allow`.
     Part 4  Installs   The installer, which ends with `uninstall`, and the checks behind `doctor`.
     Part 5  Commands   The rest of what you can type.
 
+Two helpers recur. `digest` makes a fingerprint, and a field whose name ends in `_print` holds one. `newest` stores an
+entry in a mapping and drops the oldest past a limit, which is how all memory stays bounded.
+
 Start-up is most of what a hook costs. So modules that an ordinary call does not need (`re` and `json` among them) are
 imported where they are used, and a `Record` stands in for a dataclass, which costs more to define than a hook to run.
 """
@@ -114,6 +117,9 @@ fresh: Callable[[Callable[[], Any]], Any] = Fresh
 # ==== Part 1: Decides
 
 # ---- What a guard reads, and what it returns
+#
+# A guard is given a `Scene` and a `Step`, and may return a `Finding`. It is also given the `Call` and the `Result` as
+# they came, for the few facts that no step keeps. Those two are plain lists of fields, at the end of this part.
 
 if TYPE_CHECKING:
     Role = Literal["shell", "file-read", "search", "fetch", "edit", "poll", "question", "agent", "remote", "other"]
@@ -356,6 +362,10 @@ class Guard(Record):
 
 
 # ---- The loop guard: repeats and cycles
+#
+# As a call starts, the `Timeline` asks three things here. Does a block still stand (`standing_streak`)? If not, which
+# streak would the call add to (`streak_before`)? Could others have changed its result (`is_in_doubt`)? The answers
+# go in its step. From the step alone, `is_due` then decides a block, and after the call `deserves_warning` a warning.
 
 PATIENT_WARN = 10  # Model messages.
 PATIENT_BLOCK = 20
