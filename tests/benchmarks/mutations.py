@@ -118,7 +118,11 @@ class Mutations:
             signal.alarm(HUNG_SECONDS)
             (self.scratch / str(number)).write_text(test.nodeid, "utf-8")
             if not self.passes(test):
-                os._exit(1)
+                self.mutated = None
+                if self.passes(test):  # Otherwise it is not the mutation that makes it fail.
+                    os._exit(1)
+                print(f"\n{test.nodeid} also fails with no mutation.", flush=True)
+                self.mutated = number
         os._exit(0)
 
     def survivors(self, numbers, witnesses):
