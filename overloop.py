@@ -157,7 +157,7 @@ class Streak(Record):
     attempts: int = 0
     messages: int = 0  # That made those attempts. Within one message, the model could not learn from a result.
     result_print: str = ""
-    work: Sequence[tuple[str, str]] = ()  # For a cycle: the other calls of a lap, and their results.
+    work: tuple[tuple[str, str], ...] = ()  # For a cycle: the other calls of a lap, and their results.
     rule: Literal["repeat", "cycle"] = "repeat"
     lap_tier: int = SURE  # By the last lap alone.
     tier: int = SURE  # The more patient of the last two laps'.
@@ -433,7 +433,7 @@ def streak_before(scene: Scene, steps: list[Step], step: Step) -> Streak | None:
     streak = Streak(
         attempts=1,
         messages=1,
-        work=[other.trace() for other in work],
+        work=tuple(other.trace() for other in work),
         rule="cycle" if progress else "repeat",
         result_print=last.result_print,
         lap_tier=tier,

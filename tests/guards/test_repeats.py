@@ -35,6 +35,14 @@ def test_an_unreported_result_counts_only_for_bash_and_reads(agent):
     assert [thrice("Agent", {"prompt": "go"}), thrice("mcp__a__next", {})] == ["", ""]
 
 
+def test_attempts_that_overlap_are_not_put_in_doubt_by_an_earlier_turn(agent, clock):
+    agent.stop()
+    clock[0] += 5
+    agent.prompt()
+    attempts = [agent.start("Bash", {"command": "make"}, "", refused=True)[1] for _ in range(3)]
+    assert [attempt.action for attempt in attempts] == ["", "", "deny"]
+
+
 def test_an_acknowledgement_gets_ten_and_twenty(agent):
     actions = [agent.bash("git reset --soft HEAD~1").action for _ in range(21)]
     assert (actions.index("warn"), actions.index("deny")) == (10, 20)
