@@ -41,7 +41,7 @@ Any fault lets the call through, and no answer ever says `allow`.
     Part 5  Commands   The rest of what you can type.
 
 Two helpers recur. `digest` makes a fingerprint, and a field whose name ends in `_print` holds one. `newest` stores an
-entry in a mapping and drops the oldest past a limit, which is how all memory stays bounded.
+entry in a mapping and drops the oldest past a limit, so that the mapping stays small in a long session.
 
 Start-up is most of what a hook costs. So modules that an ordinary call does not need (`re` and `json` among them) are
 imported where they are used, and a `Record` stands in for a dataclass, which costs more to define than a hook to run.
@@ -119,7 +119,7 @@ fresh: Callable[[Callable[[], Any]], Any] = Fresh
 # ---- What a guard reads, and what it returns
 #
 # A guard is given a `Scene` and a `Step`, and may return a `Finding`. It is also given the `Call` and the `Result` as
-# they came, for the few facts that no step keeps. Those two are plain lists of fields, at the end of this part.
+# they came, for the few facts that no step keeps. Those two are defined at the end of this part.
 
 if TYPE_CHECKING:
     Role = Literal["shell", "file-read", "search", "fetch", "edit", "poll", "question", "agent", "remote", "other"]
