@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from processes import all_ended
 from support import PYZ, Agent, need
 
 import overloop
@@ -54,7 +55,8 @@ def home(request, tmp_path, monkeypatch, clean_path, index_env):
     monkeypatch.setattr(overloop, "MANAGED_FOLDERS", {sys.platform: str(tmp_path / "managed")})
     (tmp_path / "project" / ".git").mkdir(parents=True)
     monkeypatch.chdir(tmp_path.resolve() / "project")
-    yield folder
+    with all_ended():  # A client that is shutting down, or a notifier, may yet write to the log.
+        yield folder
     logged = "".join(log.read_text("utf-8") for log in tmp_path.rglob("errors.log") if log.is_file())
     assert "bug:" not in logged if request.node.get_closest_marker("logs_errors") else not logged, logged
 

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import client
+from processes import all_ended
 
 # Generous, since a wait ends as soon as its text shows and only a failing test sits it out.
 PATIENCE = 120
@@ -68,8 +69,9 @@ class Screen:
         return self
 
     def __exit__(self, *_):
-        self.child.communicate()  # At the end of its input the child ends its tmux, and so Claude Code.
+        self.child.communicate()  # At the end of its input the child ends its tmux, and waits for Claude Code.
         self.sockets.cleanup()
+        assert self.child.returncode == 0, "the screen's child failed; its traceback is in the captured output"
 
     def ask(self, request):
         self.child.stdin.write(json.dumps(request) + "\n")
@@ -141,4 +143,5 @@ def inside():
 
 
 if __name__ == "__main__":
-    inside()
+    with all_ended():  # tmux only hangs up, and Claude Code then runs its last hooks.
+        inside()
