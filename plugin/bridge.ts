@@ -49,6 +49,11 @@ function patienceFor(event: HookEvent, line: string): number {
   return ANSWER_MS + Math.ceil((line.length + (typeof saved === "number" ? saved : 0)) / BYTES_PER_MS);
 }
 
+/** As it exits, Claude Code ends the process and refuses another, yet still reports the calls that it has cut short. */
+function isShutDown(error: unknown): boolean {
+  return String(error).includes("is no longer running");
+}
+
 export class Bridge {
   python = "";
   pythonName = ""; // As a person would type it.
@@ -77,6 +82,10 @@ export class Bridge {
         this.pythonName = python;
         return true;
       } catch (error) {
+        if (isShutDown(error)) {
+          this.whyOff = "the plugin is off: Claude Code has shut it down."; // That is no fault, so it is not reported.
+          return true;
+        }
         if (error instanceof TypeError) {
           this.whyOff = "the plugin is off: this Claude Code is too old for it.";
           return false;
@@ -99,6 +108,7 @@ export class Bridge {
           this.answersOwed = Math.max(this.answersOwed - 1, 0);
           return answer;
         } catch (error) {
+          if (isShutDown(error)) break;
           await this.noteFailure();
           if (error instanceof Hung) break; // This call has waited long enough. After a mere death it has not.
         }

@@ -37,9 +37,10 @@ function engineOf($: EngineInterface): Engine {
 async function startBridge($: EngineInterface): Promise<Bridge> {
   if (!(await $.env.get("BASH_MAX_OUTPUT_LENGTH"))) await $.env.set("BASH_MAX_OUTPUT_LENGTH", OUTPUT_LENGTH);
   await $.env.set("PLUGIN_OVERLOOP_OFF", undefined); // It may be left from an earlier load, or a parent Claude Code.
+  await $.env.set("PLUGIN_OVERLOOP_PYTHON", "none"); // The shell scripts read it, and may run before one is found.
   const bridge = new Bridge(engineOf($));
   const canRun = await bridge.start();
-  await $.env.set("PLUGIN_OVERLOOP_PYTHON", canRun ? bridge.python || "none" : undefined); // For the shell scripts.
+  await $.env.set("PLUGIN_OVERLOOP_PYTHON", canRun ? bridge.python || "none" : undefined);
   return bridge;
 }
 

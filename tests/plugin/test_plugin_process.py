@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from plays import only_error, program, told_by_plugin
-from support import TOOLS, add_settings, cli, need, totals, wait_for
+from support import TOOLS, add_settings, cli, need, report, totals, wait_for
 
 client = pytest.importorskip("client", reason="the real client is driven on Linux only")
 routes, screen = pytest.importorskip("routes"), pytest.importorskip("screen")
@@ -79,6 +79,54 @@ def test_the_process_ends_when_claude_code_is_killed(watched, home, project, ser
     played = watched({**bash("true"), "outside": f"kill -KILL $(cat {pid})"}, plain=True, wrapper=wrapper)
     assert played["code"] == -9
     assert wait_for(lambda: not is_running(servers.read_text().strip()))
+
+
+# Runs Claude Code, and stops it as a job's time limit would, once there is a file named `started`.
+TIME_LIMIT = ["sh", "-c", '"$@" & until [ -e started ]; do sleep 0.1; done; kill -TERM $!; wait $!', "sh"]
+SLOW = bash("touch started; sleep 100")
+
+
+@pytest.fixture
+def slow_python(home, project):
+    """The variables with which the first Python on PATH makes `started`, and never gets any further."""
+    path = program(home / "bin" / "python3", f"touch {shlex.quote(str(project / 'started'))}; exec sleep 100")
+    return {"PATH": f"{path}:/usr/bin:/bin"}
+
+
+def errors_by_doctor():
+    return [each["detail"] for each in report("doctor")["checks"] if each["name"] == "errors"]
+
+
+@system
+@pytest.mark.parametrize("step", [SLOW, client.subagent(SLOW)], ids=["main agent", "subagent"])
+def test_a_job_that_is_stopped_in_mid_call_hears_of_no_fault(play, step):
+    played = play(step, plain=True, wrapper=TIME_LIMIT)
+    assert played["code"] == 143
+    assert "is off" not in played["stderr"]
+
+
+@system
+def test_a_job_that_is_stopped_while_python_starts_hears_of_no_fault(play, slow_python):
+    played = play(say("Hello."), plain=True, wrapper=TIME_LIMIT, env=slow_python)
+    assert played["code"] == 143
+    assert "is off" not in played["stderr"]
+
+
+@system
+def test_closing_the_terminal_while_a_subagent_works_is_no_fault(look, project):
+    with look() as claude:
+        claude.turn("Go.", client.subagent(SLOW, background=True), say("Started."), until="Started.")
+        wait_for((project / "started").exists)
+    assert errors_by_doctor() == ["none in the last day"]
+
+
+@system
+def test_closing_the_terminal_while_python_starts_is_no_fault(look, project, slow_python):
+    for _ in range(5):  # Only now and then does the plugin live long enough to be refused another process.
+        with look(env=slow_python):
+            wait_for((project / "started").exists)
+        (project / "started").unlink()
+    assert errors_by_doctor() == ["none in the last day"]
 
 
 @system
@@ -166,7 +214,7 @@ def test_the_settings_hooks_take_over_when_the_plugin_gives_up(watched, project,
 @system
 def test_an_interrupt_leaves_the_process_alone(watched, look, project, servers):
     with look() as claude:
-        claude.ask({"script": [bash("touch started; sleep 100")]})
+        claude.ask({"script": [SLOW]})
         claude.control("send-keys", "-l", "Wait.")
         claude.wait_until(lambda: claude.press("Enter") or (project / "started").exists(), "the call")
         claude.press("Escape")
