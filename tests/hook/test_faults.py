@@ -42,8 +42,12 @@ def patient_hook():
 
 def test_32_hooks_at_once_count_exactly(patient_hook):
     agent = Agent(command=patient_hook)
+
+    def search(_):  # None of these ends, since the verdicts would then depend on the order of starts and ends.
+        return agent.start("Grep", {"pattern": "a"}, "", refused=True)[1].action
+
     with ThreadPoolExecutor(32) as pool:
-        same = list(pool.map(lambda _: agent.start("Grep", {"pattern": "a"}, "")[1].action, range(32)))
+        same = list(pool.map(search, range(32)))
         list(pool.map(lambda n: agent.start_bash(f"make {n}", LONG * 20), range(32)))
     assert sorted(same) == [""] * 2 + ["deny"] * 30
     assert (totals()["loops_blocked"], totals()["outputs_trimmed"], len(report("spills")["spills"])) == (30, 32, 32)
