@@ -206,12 +206,12 @@ def test_call_budget_incident_and_notification(play, project):
     assert cli("eval", incident["path"]).code == 0
 
 
-def test_token_budget(play):
+def test_token_budget(play, home):
     configure(budget_tokens=100000)
-    costly = [{**bash(f"sleep 0.3; echo {number}"), "usage": {"input_tokens": 10000}} for number in range(20)]
+    costly = client.costing(10000, [bash(f"echo {number}") for number in range(20)], home)
     played = play(*costly, prompt("Once more."), bash("echo fresh"))
     ran = [text for text in texts(played) if text and text.isdigit()]
-    assert 9 <= len(ran) <= 11
+    assert 9 <= len(ran) <= 10
     assert texts(played)[-1] == "fresh"
     assert sum("of its 100,000 tokens" in made["context"] for made in played["calls"]) == 1
 

@@ -120,8 +120,8 @@ class TestAGatewayThatReusesIds:
         play(*(bash(f"echo {n} >> attempts") for n in range(8)))
         assert (project / "attempts").read_text() == "0\n1\n2\n"
 
-    def test_a_budget_of_tokens_holds(self, play):
+    def test_a_budget_of_tokens_holds(self, play, home):
         configure(budget_tokens=50000)
-        played = play(*({**bash(f"echo {n}"), "usage": {"input_tokens": 10000}} for n in range(12)))
-        assert 5 <= len(played["calls"]) <= 7  # The transcript can be two requests late.
+        played = play(*client.costing(10000, [bash(f"echo {n}") for n in range(12)], home))
+        assert 5 <= len(played["calls"]) <= 6  # The transcript may still lack the request at hand.
         assert report("why")["finding"]["rule"] == "tokens"

@@ -54,8 +54,8 @@ def test_old_hooks_and_this_run(play, project, tmp_path, version):
     assert says_to_upgrade(played, version)
 
 
-def test_the_old_plugin_and_this_run_with_a_budget_that_it_does_not_know(play, old_plugin, project):
-    dear = [{**client.bash(f"touch made-{n}"), "usage": {"input_tokens": 100_000}} for n in range(9)]
+def test_the_old_plugin_and_this_run_with_a_budget_that_it_does_not_know(play, old_plugin, home, project):
+    dear = client.costing(100_000, [client.bash(f"touch made-{n}") for n in range(9)], home)
     options = {"env": {"OVERLOOP_BUDGET_USD": "1"}, "args": ["--model", "claude-sonnet-4-6"]}
     played = play(*[FAILS] * 3, *dear, wrapper=RUN, plain=True, **options)
     assert attempts(project) == 2

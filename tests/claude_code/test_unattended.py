@@ -124,19 +124,19 @@ def test_a_spill_can_be_read_with_no_permission_given(play, project, tmp_path, f
     assert "1 output trimmed" in played["said"]
 
 
-def test_a_token_budget_halts_the_job(play, project):
-    dear = [{**call, "usage": {"input_tokens": 30_000}} for call in touches(12)]
+def test_a_token_budget_halts_the_job(play, home, project):
+    dear = client.costing(30_000, touches(12), home)
     played = play(*dear, env={"OVERLOOP_BUDGET_TOKENS": "100k"})
     assert played["code"] == 3
-    assert 3 <= made(project) <= 5
+    assert 3 <= made(project) <= 4
     assert "a budget of 100,000 tokens" in played["said"]
 
 
-def test_a_budget_in_dollars_halts_the_job_and_the_summary_has_claude_codes_own_figure(play, project):
-    dear = [{**call, "usage": {"input_tokens": 100_000}} for call in touches(12)]  # 30 cents each.
+def test_a_budget_in_dollars_halts_the_job_and_the_summary_has_claude_codes_own_figure(play, home, project):
+    dear = client.costing(100_000, touches(12), home)  # 30 cents each.
     played = play(*dear, args=["--model", "claude-sonnet-4-6"], env={"OVERLOOP_BUDGET_USD": "1"})
     assert played["code"] == 3
-    assert 3 <= made(project) <= 5
+    assert 3 <= made(project) <= 4
     assert "HALTED the job: The budget of $1.00 at list prices (budget_usd) is spent." in played["said"]
     [dollars] = [event["total_cost_usd"] for event in played["events"] if event["type"] == "result"]
     assert f"tokens and ${dollars:.2f} at list prices." in played["said"]

@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import ssl
@@ -39,6 +40,18 @@ def bash(command, **more):
 def subagent(*script, background=False):
     task = call("Agent", description="task", subagent_type="general-purpose", run_in_background=background)
     return {**task, "script": script}
+
+
+def costing(tokens, calls, home):
+    """Give each call's request a usage, and hold it back until the transcript has those before it.
+
+    Claude Code writes its transcript a moment late. A real model is slower than that, and the mock is not.
+    """
+    count = f"grep -rh --include='*.jsonl' 'input_tokens.:{tokens},' {shlex.quote(str(home))}/.claude/projects | wc -l"
+    steps = [{**made, "usage": {"input_tokens": tokens}} for made in calls]
+    for earlier, step in enumerate(steps[1:], 1):
+        step["outside"] = f"for n in $(seq 600); do [ $({count}) -ge {earlier} ] && exit; sleep 0.1; done"
+    return steps
 
 
 def say(text):
