@@ -151,10 +151,13 @@ export class Workbench {
   }
 
   async contextMenu(row: Locator, entry: string): Promise<void> {
-    await row.click({ button: "right" });
     const item = this.page.getByRole("menuitem", { name: entry });
+    // An editor that is still opening takes the focus, which closes the menu.
+    await eventually(async () => {
+      if (!(await item.isVisible())) await row.click({ button: "right", timeout: RETRY_MS });
+      await item.hover({ timeout: RETRY_MS });
+    });
     // A menu ignores the mouse button for its first moments; the keyboard has no such delay.
-    await item.hover();
     await this.page.keyboard.press("Enter");
     await item.waitFor({ state: "hidden" });
   }

@@ -30,6 +30,7 @@ step("an incident exports as a regression case from its row, and as a wrong bloc
   await ui.press("Export as Wrong Block...", ui.editorActions);
   await ui.saveAs(wrong);
   await shows(ui.activeTab, /^wrong\.json/);
+  await shows(ui.editor, /^\{ "version"/);
   await ui.contextMenu(ui.rows("Incidents", "npm test"), "Export as Regression Case");
   await ui.saveAs(loop);
   await shows(ui.activeTab, /^loop\.json/);
